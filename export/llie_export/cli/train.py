@@ -42,6 +42,8 @@ def train(
     decoder: Annotated[str, Option(help="rlpcm: small or vae.")] = Options.decoder,
     vae: Annotated[str, Option(help="rlpcm: the VAE, as a name or a folder.")] = Options.vae,
     perceptual: Annotated[float, Option(min=0, help="rlpcm: the weight of LPIPS in the loss.")] = Options.perceptual,
+    encodes: Annotated[int, Option(min=1, help="rlpcm: how many examples the VAE encodes.")] = Options.encodes,
+    window: Annotated[int, Option(min=16, max=768, help="rlpcm: the side of those examples.")] = Options.window,
     only: Annotated[str, Option(help="lite: train only the exposure, or only the image networks.")] = Options.only,
     hold_back: Annotated[bool, Option(help="Keep the validation scenes out of training.")] = Options.hold_back,
     version: Version = False,
@@ -63,7 +65,7 @@ def train(
     options = Options(
         data, photos, night, depth, teacher, start, fusion, steps, batch, crop, rate, seed, decoder, vae, perceptual
     )
-    options = dataclasses.replace(options, only=only, hold_back=hold_back)
+    options = dataclasses.replace(options, encodes=encodes, window=window, only=only, hold_back=hold_back)
     for name in (name for owner, names in OWN_OPTIONS.items() if owner != model for name in names):
         if (value := getattr(options, name)) != getattr(Options, name):
             raise SettingError(f"The model {model} does not take --{'no-' * (value is False)}{name}. Leave it out.")

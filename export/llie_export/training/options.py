@@ -8,7 +8,10 @@ TASKS = {
     "lite": "llie_export.training.lite:setup",
     "rlpcm": "llie_export.training.rlpcm:setup",
 }
-OWN_OPTIONS = {"lite": ("night", "depth", "teacher", "fusion", "only"), "rlpcm": ("decoder", "vae", "perceptual")}
+OWN_OPTIONS = {
+    "lite": ("depth", "teacher", "fusion", "only"),
+    "rlpcm": ("decoder", "vae", "perceptual", "encodes", "window"),
+}
 """What only one model takes."""
 DECODERS = ("small", "vae")
 PRETRAINED_RATE = 1e-4
@@ -32,5 +35,7 @@ class Options:
     decoder: str = "small"
     vae: str = "stabilityai/sd-vae-ft-mse"
     perceptual: float = 0.0
+    encodes: int = 160
+    window: int = 192
     only: str = ""
     hold_back: bool = True

@@ -203,7 +203,6 @@ def test_the_perceptual_term_counts(train, tmp_path, monkeypatch):
     ("line", "message"),
     [
         (["rlpcm", "--no-fusion"], "rlpcm does not take --no-fusion"),
-        (["rlpcm", "--night", "x"], "rlpcm does not take --night"),
         (["rlpcm", "--decoder", "large"], "Choose from small, vae"),
         (["lite", "--decoder", "vae"], "lite does not take --decoder"),
         (["lite", "--perceptual", "1"], "lite does not take --perceptual"),
