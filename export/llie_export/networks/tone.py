@@ -70,13 +70,13 @@ class Highlights(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         cells, pixels = ((torch.arange(n) + 0.5) / n for n in (GRID, THUMBNAIL))
-        window = torch.cos(ramp((cells[:, None] - pixels).abs(), 0, 0.28) * torch.pi / 2) ** 2
+        window = torch.cos(ramp((cells[:, None] - pixels).abs(), 0, 0.42) * torch.pi / 2) ** 2
         self.register_buffer("window", window / window.sum(1, keepdim=True), persistent=False)
 
     def forward(self, thumbnail: Tensor) -> Tensor:
         # Half of it is the largest channel, so that a lamp of one deep colour counts.
         bright = F.max_pool2d(ramp(luma(thumbnail) + thumbnail.amax(1, keepdim=True), 0.84, 1.12), 3, 1, 1)
-        return torch.tanh(self.window @ bright @ self.window.T * 12)
+        return torch.tanh(self.window @ bright @ self.window.T * 16)
 
 
 def compression(highlights: Tensor) -> Tensor:
