@@ -60,7 +60,10 @@ def execute(app: Callable[[], object]) -> None:
     try:
         app()
     except (llie.Error, OSError) as error:
-        complain(error)
+        if isinstance(error, OSError) and error.filename:
+            complain(f"Cannot use {error.filename}: {error.strerror}. Check the name and the permissions.")
+        else:
+            complain(error)
         sys.exit(2 if isinstance(error, llie.SettingError) else 1)
     except KeyboardInterrupt:
         sys.exit(130)

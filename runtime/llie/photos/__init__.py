@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -38,23 +39,25 @@ def write(path: Path | str, photo: Photo, format: Format | None = None, *, overw
     """Write atomically, by default in the format that the extension names, and as deep as that format allows."""
     path = Path(path)
     format = format or formats.of_name(path)
-    if max(photo.pixels.shape[:2]) > format.max_side:
+    if max(photo.size) > format.max_side:
         raise InputError(f"Cannot write {path}: {format.name} holds {format.max_side} pixels a side. Use --format png.")
     if not format.alpha and photo.transparent:
         raise InputError(f"Cannot write {path}: {format.name} has no transparency. Use --format png.")
     if not photo.keeps_colours_in(format):
         raise InputError(f"Cannot write {path}: {format.name} would lose its HDR or wide colours. Use --format heic.")
     codec = _codec(format)
-    try:
-        encoded = codec.encode(photo.fitted(format), format)
-    except codec.ERRORS as error:
-        raise InputError(f"Cannot encode {path} ({_reason(error)}). Use --format png.") from error
     with atomic(path, overwrite=overwrite) as partial:
-        partial.write_bytes(encoded)
+        try:
+            codec.encode(photo.fitted(format), format, partial)
+        except codec.ERRORS as error:
+            # libvips gives no errno. If the disk is at fault, this raises it.
+            with partial.open("ab") as file:
+                file.write(os.urandom(1 << 20))
+            raise InputError(f"Cannot encode {path} ({_reason(error)}). Use --format png.") from error
 
 
 def _codec(format: Format) -> Any:
-    """A module with `header(path, format)`, `encode(photo, format)` and the `ERRORS` that its library raises."""
+    """A module with `header(path, format)`, `encode(photo, format, path)` and the `ERRORS` that its library raises."""
     return importlib.import_module(f"llie.photos.{format.codec}")
 
 

@@ -1,9 +1,9 @@
 """BMP through Pillow, since libvips lacks it."""
 
-import io
 import struct
-from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import BmpImagePlugin, Image
@@ -13,6 +13,8 @@ from llie.photos.photo import Header, Photo
 
 ERRORS = (ValueError, OSError)
 
+_MASKS = struct.pack("<4I4s48x", 0xFF0000, 0xFF00, 0xFF, 0xFF000000, b"BGRs")
+
 
 def header(path: Path, format: Format) -> Header:
     # The plugin is called directly, since Image.open has a pixel limit of its own.
@@ -20,19 +22,27 @@ def header(path: Path, format: Format) -> Header:
         return Header(image.width, image.height, True, lambda: _decode(path, format))
 
 
-def encode(photo: Photo, format: Format) -> bytes:
-    samples = (photo if photo.alpha is None else replace(photo, pixels=photo.rgb)).samples
-    encoded = io.BytesIO()
-    Image.fromarray(samples[..., 0] if samples.shape[2] == 1 else samples).save(encoded, "BMP")
-    return encoded.getvalue() if photo.alpha is None else _declare_alpha(encoded.getvalue())
+def encode(photo: Photo, format: Format, path: Path) -> None:
+    samples = (photo if photo.alpha is None else photo.coloured).joined(photo.rounding)
+    with path.open("wb+") as file:
+        file.write(b"" if photo.alpha is None else _MASKS)
+        # Through `write`: given a descriptor, Pillow overlooks a last write that falls short.
+        stream: Any = SimpleNamespace(write=file.write)
+        Image.fromarray(samples[..., 0] if samples.shape[2] == 1 else samples).save(stream, "BMP")
+        if photo.alpha is not None:
+            _declare_alpha(file)
 
 
-def _declare_alpha(plain: bytes) -> bytes:
-    """Readers take a pixel's fourth byte for padding, unless a version 4 header gives it a mask."""
-    masks = struct.pack("<4I4s48x", 0xFF0000, 0xFF00, 0xFF, 0xFF000000, b"BGRs")
-    start = struct.pack("<2sI4xII", b"BM", len(plain) + len(masks), 54 + len(masks), 40 + len(masks))
-    bit_fields = struct.pack("<I", 3)
-    return start + plain[18:30] + bit_fields + plain[34:54] + masks + plain[54:]
+def _declare_alpha(file: BinaryIO) -> None:
+    """Readers take a pixel's fourth byte for padding, unless a version 4 header gives it a mask.
+
+    The file has room for the masks, and then a plain BMP.
+    """
+    start = struct.pack("<2sI4xII", b"BM", file.tell(), 54 + len(_MASKS), 40 + len(_MASKS))
+    file.seek(len(_MASKS))
+    plain, bit_fields = file.read(54), struct.pack("<I", 3)
+    file.seek(0)
+    file.write(start + plain[18:30] + bit_fields + plain[34:] + _MASKS)
 
 
 def _decode(path: Path, format: Format) -> Photo:

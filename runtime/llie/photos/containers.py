@@ -1,17 +1,19 @@
-"""What libvips does not report of PNG, WebP and AVIF files: animation, losslessness, and colour without a profile."""
+"""What libvips passes over in PNG, WebP and AVIF files: animation, losslessness, and colour without a profile."""
 
 import os
 import re
+import shutil
 import struct
 from pathlib import Path
 
+from llie.files import atomic
 from llie.photos.formats import AVIF, PNG, WEBP, Format
 
 ANIMATION = {b"acTL", b"moov"}
 LOSSLESS = b"VP8L"
+PNG_HEADER = 33
 
 _PNG_COLOUR = (b"cICP", b"sRGB", b"gAMA", b"cHRM")
-_PNG_HEADER = 33
 _NCLX = re.compile(rb"(?<=colrnclx)....", re.DOTALL)
 
 
@@ -41,8 +43,11 @@ def png_colour(found: dict[bytes, bytes]) -> bytes:
     return b"".join(found.get(name, b"") for name in _PNG_COLOUR)
 
 
-def with_png_colour(encoded: bytes, colour: bytes) -> bytes:
-    return encoded[:_PNG_HEADER] + colour + encoded[_PNG_HEADER:] if colour else encoded
+def insert(path: Path, offset: int, content: bytes) -> None:
+    """Put bytes into a file that may be too large to hold."""
+    with atomic(path) as longer, longer.open("wb") as new, path.open("rb") as old:
+        new.write(old.read(offset) + content)
+        shutil.copyfileobj(old, new)
 
 
 def cicp(found: dict[bytes, bytes]) -> tuple[int, int] | None:

@@ -1,9 +1,15 @@
 """EXIF for the encoders that do not tidy it themselves."""
 
-from typing import Any
+import logging
+import struct
+from collections.abc import Callable
+from typing import Any, BinaryIO
 
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, TiffImagePlugin
 
+log = logging.getLogger(__name__)
+
+_DAMAGE = (SyntaxError, ValueError, TypeError, AttributeError, OSError, OverflowError, struct.error)
 _Tag = ExifTags.Base
 _DESCRIPTIVE = (
     _Tag.ImageDescription,
@@ -26,10 +32,39 @@ _DESCRIPTIVE = (
 )
 
 
-def parse(block: bytes) -> Image.Exif:
+def salvaged(block: bytes) -> dict[int, Any]:
+    """A block's descriptive tags, as far as they are whole. Damage to them must not cost the picture."""
     exif = Image.Exif()
-    exif.load(block)
-    return exif
+    try:
+        exif.load(block)
+        tags = descriptive(exif)
+    except _DAMAGE:
+        log.warning("A photo's EXIF is unreadable, and is left out.")
+        return {}
+    return writable(tags)
+
+
+def writable(tags: dict[int, Any], nest: Callable[[dict[int, Any]], dict[int, Any]] = dict) -> dict[int, Any]:
+    """Without the tags that Pillow cannot write. `nest` puts tags into their group, on which their types depend."""
+    kept = {}
+    for tag, value in tags.items():
+        if isinstance(value, dict):
+            value = writable(value, lambda part, group=tag: nest({group: part}))  # type: ignore[misc]
+        try:
+            serialise(nest({tag: value}))
+            kept[tag] = value
+        except _DAMAGE:
+            log.warning("A photo's EXIF tag %#06x is damaged, and is left out.", tag)
+    return kept
+
+
+def of_tiff(file: BinaryIO) -> Image.Exif:
+    """The tags of a TIFF's first picture, which are read as long as the file is open."""
+    start = file.read(16)
+    tags = Image.Exif()
+    tags.bigtiff, tags.endian = start[2] == ord("+"), "<" if start[:2] == b"II" else ">"
+    tags.load_from_fp(file, TiffImagePlugin.ImageFileDirectory_v2(start if tags.bigtiff else start[:8]).next)
+    return tags
 
 
 def descriptive(exif: Image.Exif) -> dict[int, Any]:

@@ -1,7 +1,5 @@
 """HEIC through pillow-heif, since the wheels of libvips have no HEVC codec."""
 
-import io
-import struct
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +11,7 @@ from llie.photos import exif
 from llie.photos.formats import Format
 from llie.photos.photo import Header, Photo
 
-ERRORS = (ValueError, TypeError, RuntimeError, OSError, SyntaxError, struct.error)
+ERRORS = (ValueError, TypeError, RuntimeError, OSError)
 
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _LOSSLESS = -1
@@ -27,8 +25,8 @@ def header(path: Path, format: Format) -> Header:
     return Header(width, height, still, lambda: _decode(file, format))
 
 
-def encode(photo: Photo, format: Format) -> bytes:
-    samples = photo.samples
+def encode(photo: Photo, format: Format, path: Path) -> None:
+    samples = photo.joined(photo.rounding)
     height, width, channels = samples.shape
     options: dict[str, Any] = {"chroma": 420, "quality": 80, "enc_params": {"preset": "ultrafast"}}
     # In tiles, as phones write it: x265 then needs a fraction of the memory, and hardware decoders can read it.
@@ -36,22 +34,20 @@ def encode(photo: Photo, format: Format) -> bytes:
     if photo.transparent:  # HEIC has one quality for colour and alpha, and alpha must not change.
         options |= {"chroma": 444, "quality": _LOSSLESS}
     if photo.exif:
-        options["exif"] = exif.serialise(exif.descriptive(exif.parse(photo.exif)))
+        options["exif"] = exif.serialise(exif.salvaged(photo.exif))
     if photo.icc:
         options["icc_profile"] = photo.icc
     if photo.cicp:
         options["color_primaries"], options["transfer_characteristics"] = photo.cicp
-    mode = _MODES[channels]
-    if photo.depth > 8:
-        mode, samples = f"{mode};{photo.depth}", samples >> (16 - photo.depth)
-    encoded = io.BytesIO()
-    pillow_heif.encode(mode, (width, height), samples.data.cast("B"), encoded, **options)
-    return encoded.getvalue()
+    mode = _MODES[channels] + (f";{photo.depth}" if photo.depth > 8 else "")
+    with path.open("wb") as file:
+        pillow_heif.encode(mode, (width, height), samples.data.cast("B"), file, **options)
 
 
 def _decode(file: Any, format: Format) -> Photo:
     """libheif turns the picture upright by the container's own transform, of which the EXIF tag is only a copy."""
-    photo = Photo.split(np.array(file), format, file.info["bit_depth"])
+    # The pixels must outlive the file, and splitting off the alpha copies them anyway.
+    photo = Photo.split(np.asarray(file) if file.has_alpha else np.array(file), format, file.info["bit_depth"])
     nclx = file.info.get("nclx_profile")
     cicp = (nclx["color_primaries"], nclx["transfer_characteristics"]) if nclx else None
     return replace(photo, icc=file.info.get("icc_profile"), exif=file.info.get("exif"), cicp=cicp)

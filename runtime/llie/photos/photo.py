@@ -12,6 +12,8 @@ from llie.photos.formats import BMP, HEIC, PNG, Format
 _SRGB_PRIMARIES = (1, 2, 5, 6)
 _SRGB_CURVES = (1, 2, 4, 6, 13, 14, 15)
 DISPLAY_P3 = (12, 13)
+STRIP = 64
+"""The rows that are converted at a time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,21 +35,53 @@ class Photo:
     """Colour primaries and transfer curve as H.273 codes, which a file may give in place of a profile."""
     png_colour: bytes = b""
     """A PNG's own chunks on gamma and primaries."""
+    before: np.ndarray | None = None
+    """Like `pixels`, and written to their left. The encoder joins them, which spares a copy of both."""
 
     @classmethod
     def split(cls, samples: np.ndarray, format: Format, bits: int | None = None) -> "Photo":
         """From grey or RGB samples with or without alpha. Those of 10 or 12 bits fill the top of a uint16."""
         samples = np.atleast_3d(samples)
+        colours = 1 if samples.shape[2] < 3 else 3
+        pixels, alpha = np.ascontiguousarray(samples[..., :colours]), samples[..., colours:].copy()
         if bits in (10, 12):
-            samples = samples | samples >> bits
-        if samples.shape[2] in (2, 4):
-            return cls(np.ascontiguousarray(samples[..., :-1]), samples[..., -1:].copy(), bits, format)
-        return cls(samples, None, bits, format)
+            pixels, alpha = (np.require(part, requirements="W") for part in (pixels, alpha))
+            for row in (*pixels, *alpha):
+                row |= row >> bits
+        return cls(pixels, alpha if alpha.size else None, bits, format)
+
+    @property
+    def panels(self) -> list[list[np.ndarray]]:
+        """From left to right, each picture's pixels and any alpha."""
+        alpha = [] if self.alpha is None else [self.alpha]
+        return [[pixels, *alpha] for pixels in (self.before, self.pixels) if pixels is not None]
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The file's width and height."""
+        return self.pixels.shape[1] * len(self.panels), self.pixels.shape[0]
 
     @property
     def samples(self) -> np.ndarray:
-        """The pixels and the alpha channel as one contiguous array."""
-        return np.ascontiguousarray(self.pixels if self.alpha is None else np.dstack([self.pixels, self.alpha]))
+        """The pixels and the alpha channel as one new array."""
+        return self.joined(None)
+
+    def joined(self, table: np.ndarray | None) -> np.ndarray:
+        """The samples, looked up in the table if there is one. In strips, so that only the result takes memory."""
+        channels = self.pixels.shape[2] + (self.alpha is not None)
+        whole = np.empty((*self.size[::-1], channels), (self.pixels if table is None else table).dtype)
+        for top in range(0, len(whole), STRIP):
+            strip = np.hstack([np.dstack([part[top : top + STRIP] for part in panel]) for panel in self.panels])
+            whole[top : top + STRIP] = strip if table is None else table[strip]
+        return whole
+
+    @property
+    def rounding(self) -> np.ndarray | None:
+        """The table from uint16 samples to those of a lower `depth`: uint8, or else the low bits of a uint16."""
+        if self.depth == 8 * self.pixels.itemsize:
+            return None
+        levels = np.rint(np.arange(2**16) * ((2**self.depth - 1) / (2**16 - 1)))
+        return levels.astype(np.uint8 if self.depth == 8 else np.uint16)
 
     @property
     def rgb(self) -> np.ndarray:
@@ -78,11 +112,18 @@ class Photo:
         return srgb or profiled or format is HEIC or format is self.format is PNG
 
     def fitted(self, format: Format) -> "Photo":
-        """With the depth and the channels that the format can hold."""
+        """With the channels that the format can hold, and the depth to which its encoder is to round."""
         bits = next((bits for bits in format.depths if bits >= self.depth), format.depths[-1])
-        photo = replace(self, pixels=self.rgb, icc=None) if self.grey and not format.grey else self
-        alpha = quantise(self.alpha, bits) if self.alpha is not None and format.alpha else None
-        return replace(photo, pixels=quantise(photo.pixels, bits), alpha=alpha, bits=bits)
+        photo = self if format.grey else self.coloured
+        return replace(photo, alpha=self.alpha if format.alpha else None, bits=bits)
+
+    @property
+    def coloured(self) -> "Photo":
+        """In three channels, which a grey photo's profile does not describe."""
+        if not self.grey:
+            return self
+        before = None if self.before is None else cv2.cvtColor(self.before, cv2.COLOR_GRAY2RGB)
+        return replace(self, pixels=self.rgb, before=before, icc=None)
 
 
 @dataclass(frozen=True)
@@ -91,11 +132,3 @@ class Header:
     height: int
     still: bool
     decode: Callable[[], Photo]
-
-
-def quantise(pixels: np.ndarray, bits: int) -> np.ndarray:
-    """Round integer pixels to a depth of at most their own: uint8 for 8, else the top bits of a uint16."""
-    if bits == 8 * pixels.itemsize:
-        return pixels
-    levels = np.rint(np.arange(2**16) * ((2**bits - 1) / (2**16 - 1))).astype(np.uint16)
-    return (levels.astype(np.uint8) if bits == 8 else levels << (16 - bits))[pixels]

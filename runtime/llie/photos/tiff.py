@@ -4,10 +4,10 @@ import struct
 from dataclasses import replace
 from pathlib import Path
 
-from PIL import ExifTags, Image, TiffImagePlugin
+from PIL import ExifTags
 
 from llie.errors import InputError
-from llie.photos import exif, vips
+from llie.photos import containers, exif, vips
 from llie.photos.formats import Format
 from llie.photos.photo import Header, Photo
 
@@ -18,24 +18,21 @@ _PREVIEW = 1
 
 def header(path: Path, format: Format) -> Header:
     with path.open("rb") as file:
-        start = file.read(16)
-        directory = TiffImagePlugin.ImageFileDirectory_v2(start if start[2] == ord("+") else start[:8])
-        tags = Image.Exif()
-        tags.bigtiff, tags.endian = start[2] == ord("+"), "<" if start[:2] == b"II" else ">"
-        tags.load_from_fp(file, directory.next)
+        tags = exif.of_tiff(file)
         # Raw files are TIFFs whose first picture is a small preview.
         if ExifTags.Base.DNGVersion in tags or tags.get(ExifTags.Base.NewSubfileType, 0) & _PREVIEW:
             raise InputError(f"{path} is a camera's raw file. Develop it to a 16-bit TIFF first.")
-        block = exif.serialise(exif.descriptive(tags))
+        block = exif.serialise(exif.writable(exif.descriptive(tags)))
     found = vips.header(path, format)
     return replace(found, decode=lambda: replace(found.decode(), exif=block))
 
 
-def encode(photo: Photo, format: Format) -> bytes:
-    plain = vips.encode(replace(photo, exif=None), format)
-    if not photo.exif:
-        return plain
-    tags = exif.parse(plain)
-    tags.update(exif.descriptive(exif.parse(photo.exif)))
-    # Pillow counts strip offsets from the end of the directory that it writes, so the plain file can follow as it is.
-    return tags.tobytes().removeprefix(b"Exif\0\0") + plain
+def encode(photo: Photo, format: Format, path: Path) -> None:
+    vips.encode(replace(photo, exif=None), format, path)
+    if photo.exif and (described := exif.salvaged(photo.exif)):
+        with path.open("rb") as file:
+            tags = exif.of_tiff(file)
+            tags.update(described)
+            directory = tags.tobytes().removeprefix(b"Exif\0\0")
+        # Pillow counts strip offsets from the end of the directory that it writes, so the plain file can follow it.
+        containers.insert(path, 0, directory)

@@ -1,22 +1,24 @@
 """JPEG, PNG, WebP and AVIF, and the pixels of TIFF, through libvips."""
 
+import math
 import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyvips
 
 from llie.errors import InputError
 from llie.photos import containers
 from llie.photos.formats import AVIF, JPEG, PNG, TIFF, WEBP, Format
-from llie.photos.photo import DISPLAY_P3, Header, Photo
+from llie.photos.photo import DISPLAY_P3, STRIP, Header, Photo
 
 ERRORS = (pyvips.Error,)
 
 _MM_PER_INCH = 25.4
-_LARGE_AVIF = 3 * 8_000_000
-"""Samples beyond which chroma is halved, as cameras do: the AV1 encoder's memory halves with it."""
+_LARGE_AVIF = 8_000_000
+"""Pixels beyond which chroma is halved, as cameras do: the AV1 encoder's memory halves with it."""
 _OPERATIONS = {JPEG: "jpeg", PNG: "png", TIFF: "tiff", WEBP: "webp", AVIF: "heif"}
 _SPACES = {(True, 1): "b-w", (True, 2): "grey16", (False, 1): "srgb", (False, 2): "rgb16"}
 
@@ -43,8 +45,8 @@ def header(path: Path, format: Format) -> Header:
     return Header(image.width, image.height, still, decode)
 
 
-def encode(photo: Photo, format: Format) -> bytes:
-    image = pyvips.Image.new_from_array(photo.samples, interpretation=_SPACES[photo.grey, photo.pixels.itemsize]).copy()
+def encode(photo: Photo, format: Format, path: Path) -> None:
+    image = _image(photo)
     keep = pyvips.ForeignKeep.NONE
     if photo.exif:
         image.set_type(pyvips.GValue.blob_type, "exif-data", photo.exif)
@@ -58,8 +60,22 @@ def encode(photo: Photo, format: Format) -> bytes:
     if format is JPEG and (round(x), round(y)) != (72, 72):  # libvips states a JPEG's resolution in EXIF alone.
         keep |= pyvips.ForeignKeep.EXIF
     image = image.copy(xres=x / _MM_PER_INCH, yres=y / _MM_PER_INCH)
-    encoded = getattr(image, f"{_OPERATIONS[format]}save_buffer")(keep=keep, **_quality(photo, format))
-    return containers.with_png_colour(encoded, photo.png_colour) if format is PNG else encoded
+    getattr(image, f"{_OPERATIONS[format]}save")(os.fsencode(path), keep=keep, **_quality(photo, format))
+    if format is PNG and photo.png_colour:
+        containers.insert(path, containers.PNG_HEADER, photo.png_colour)
+
+
+def _image(photo: Photo) -> Any:
+    """libvips joins and rounds a few rows at a time, as the encoder asks for them."""
+    panels = []
+    for panel in photo.panels:
+        pixels, *alpha = (pyvips.Image.new_from_array(np.ascontiguousarray(part)) for part in panel)
+        panels.append(pixels.bandjoin(alpha) if alpha else pixels)
+    image = panels[0].join(panels[1], "horizontal") if panels[1:] else panels[0]
+    if (table := photo.rounding) is not None:
+        # libvips takes 10 and 12 bits from the top of 16.
+        image = image.maplut(pyvips.Image.new_from_array(table[None] << (8 * table.itemsize - photo.depth)))
+    return image.copy(interpretation=_SPACES[photo.grey, 1 if photo.depth == 8 else 2])
 
 
 def _quality(photo: Photo, format: Format) -> dict[str, Any]:
@@ -73,7 +89,7 @@ def _quality(photo: Photo, format: Format) -> dict[str, Any]:
             "compression": "av1",
             "bitdepth": photo.depth,
             "Q": 90,
-            "subsample_mode": "on" if photo.pixels.size > _LARGE_AVIF and not photo.transparent else "off",
+            "subsample_mode": "on" if math.prod(photo.size) > _LARGE_AVIF and not photo.transparent else "off",
             "effort": 0,
             "lossless": photo.transparent,
         },
@@ -105,12 +121,10 @@ def _decode(path: Path, image: Any, format: Format, chunks: dict[bytes, bytes]) 
         image, icc = image.colourspace("srgb" if image.interpretation == "labq" else "rgb16"), None
     if image.bands > 4:
         raise InputError(f"{path} has {image.bands} channels. Save it as grey or RGB, with or without alpha.")
-    if (_field(image, "orientation") or 1) != 1:
-        image = image.copy_memory().autorot()
     # libvips reports one pixel a millimetre for a file that states nothing.
     dpi = (image.xres * _MM_PER_INCH, image.yres * _MM_PER_INCH) if image.xres != 1 else None
     return replace(
-        Photo.split(image.numpy(), format, bits),
+        _split(image, format, bits),
         lossless=containers.LOSSLESS in chunks,
         icc=icc,
         exif=exif,
@@ -118,6 +132,33 @@ def _decode(path: Path, image: Any, format: Format, chunks: dict[bytes, bytes]) 
         cicp=containers.cicp(chunks),
         png_colour=containers.png_colour(chunks),
     )
+
+
+def _split(image: Any, format: Format, bits: int | None) -> Photo:
+    orientation = _field(image, "orientation") or 1
+    if image.bands not in (2, 4):
+        return Photo.split(_upright(image.numpy(), orientation), format, bits)
+    # In strips, or the samples would be held twice.
+    dtype, region = np.uint8 if image.format == "uchar" else np.uint16, pyvips.Region.new(image)
+    sideways, backwards = orientation > 4, orientation in (3, 4, 6, 7)
+    shape = (image.width, image.height) if sideways else (image.height, image.width)
+    pixels, alpha = (np.empty((*shape, bands), dtype) for bands in (image.bands - 1, 1))
+    for top in range(0, image.height, STRIP):
+        rows = min(STRIP, image.height - top)
+        samples = np.frombuffer(region.fetch(0, top, image.width, rows), dtype).reshape(rows, image.width, -1)
+        strip = Photo.split(_upright(samples, orientation), format, bits)
+        start = image.height - top - rows if backwards else top
+        place = np.s_[:, start : start + rows] if sideways else np.s_[start : start + rows]
+        pixels[place], alpha[place] = strip.pixels, strip.alpha
+    return Photo(pixels, alpha, bits, format)
+
+
+def _upright(samples: np.ndarray, orientation: int) -> np.ndarray:
+    if orientation == 1:
+        return samples
+    image = pyvips.Image.new_from_array(samples).copy()
+    image.set_type(pyvips.GValue.gint_type, "orientation", orientation)
+    return np.asarray(image.autorot().numpy())
 
 
 def _field(image: Any, name: str) -> Any:

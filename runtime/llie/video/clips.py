@@ -42,30 +42,36 @@ def run(job: Job, stream: Stream, progress: Progress) -> None:
             sink.finish()
 
 
-def _numbered(job: Job, read: deque[Photo]) -> Source:
+def _numbered(job: Job, read: deque[tuple[Photo, Photo]]) -> Source:
+    """Adds each photo to `read`, with what the model is shown of it."""
+
     def pictures() -> Iterator[Picture]:
-        shape = None
+        shape, warned, to_clip = None, False, formats.find(job.format or "")
         for index, frame in enumerate(job.frames):
             photo = photos.read(frame.source)
-            if shape not in (None, shape := photo.rgb.shape) and job.format and formats.find(job.format):
+            if to_clip and shape not in (None, shape := photo.size):
                 raise InputError(f"{frame.source} differs in size from the frame before. Give frames of one size.")
-            read.append(photo)
-            yield Picture(photo.rgb, index, 1)
+            if to_clip and photo.transparent and not warned:
+                log.warning("%s: transparency is not kept.", job.source)
+                warned = True
+            read.append((photo, shown := jobs.veiled(photo)))
+            yield Picture(shown.rgb, index, 1)
 
     rate = job.rate or Fraction(DEFAULT_RATE)
     return Source(str(job.source), pictures(), 1 / rate, rate, len(job.frames))
 
 
 def _frames_to_frames(job: Job, stream: Stream, progress: Progress) -> None:
-    read: deque[Photo] = deque()
+    read: deque[tuple[Photo, Photo]] = deque()
     source = _numbered(job, read)
     with contextlib.closing(Reader(source)) as reader, progress(job.source.name, source.count) as advance:
 
         def write(picture: Picture) -> None:
-            frame, photo = job.frames[picture.pts], read.popleft()
+            frame, (photo, shown) = job.frames[picture.pts], read.popleft()
             # A resumed run computes the frames that it has, since the later ones depend on them.
             if frame.overwrite or not os.path.lexists(frame.target):
-                jobs.save(frame, jobs.presented(frame, photo, jobs.enhanced(photo, lambda _: picture.pixels)))
+                result = jobs.restored(photo, jobs.matched(shown, picture.pixels))
+                jobs.save(frame, jobs.presented(frame, photo, result))
             advance()
 
         relay(source, reader, stream, write, compare=False)

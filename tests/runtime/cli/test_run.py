@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+import pyvips
 from PIL import Image
 
 import graphs
@@ -73,6 +74,8 @@ def test_name_and_format_of_the_result_of_a_png_named_jpg(run, options, name, fo
         (["empty"], 1, "no photo or clip in empty"),
         (["a.png", "--engine", "empty"], 1, "manifest.json"),
         (["a.png", "-o", "notes.txt/b.png"], 1, "Cannot write notes.txt/b.png"),
+        (["a.png", "-o", "b" * 300 + ".png"], 1, "File name too long. Check the name"),
+        (["a" * 300 + ".png"], 1, "File name too long. Check the name"),
         (["a.png", "-o", "b.gif"], 2, "'.gif' is not a photo format"),
         (["a.png", "-o", "b.png", "--format", "jpg"], 2, "Give only one"),
         (["a.png", "--gain", "much"], 2, "'much'"),
@@ -193,12 +196,11 @@ def test_names_print_as_text(run):
 
 
 def test_a_full_disk_stops_the_run_and_leaves_nothing(run, monkeypatch):
-    def half(path, content):
-        path.write_text("half")
+    def full(_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     make("roll/a.png", "roll/b.png")
-    monkeypatch.setattr(Path, "write_bytes", half)
+    monkeypatch.setattr(os, "fsync", full)
     status, err = run("roll", "-o", "out")
     assert (status, err.count("\n"), files(Path("out"))) == (1, 1, [])
     assert "No space left on device" in err
@@ -251,11 +253,19 @@ def test_one_photo_imports_nothing_heavy(tmp_path):
     assert not packages & {"torch", "onnx", "llie_export", "PIL", "rich.console", "typer"}
 
 
+def turned_cut_out(path):
+    """The costliest kind: 16 bits, hidden pixels within the visible ones, and an orientation."""
+    pixels = pyvips.Image.black(6000, 4000, bands=3) + [2000, 3000, 4000]
+    image = pixels.bandjoin(pyvips.Image.xyz(6000, 4000)[0] % 100 != 50).cast("ushort").copy(interpretation="rgb16")
+    image.set_type(pyvips.GValue.gint_type, "orientation", 3)
+    image.tiffsave(path, compression="deflate", level=1)
+
+
 def test_a_24_megapixel_photo_peaks_under_700_mb(tmp_path):
-    Image.fromarray(ramp(top=40)).resize((6000, 4000)).save(tmp_path / "a.jpg")
+    turned_cut_out(tmp_path / "a.tif")
     # A child's own high-water mark; its ru_maxrss would start from this process's.
     report = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read())); "
-    arguments = [sys.executable, "-c", report + LLIE_RUN[2], *LLIE_RUN[3:], tmp_path / "a.jpg"]
+    arguments = [sys.executable, "-c", report + LLIE_RUN[2], *LLIE_RUN[3:], tmp_path / "a.tif", "--compare"]
     status = subprocess.run(arguments, capture_output=True, text=True, check=True).stdout
     assert int(status.partition("VmHWM:")[2].split()[0]) * 1024 < 700e6
-    assert Image.open(tmp_path / "a_enhanced.jpg").size == (6000, 4000)
+    assert Image.open(tmp_path / "a_compare.tif").size == (12000, 4000)

@@ -105,6 +105,13 @@ def test_orientations_display_as_the_input_did(tmp_path, suffix, orientation):
     assert distance(np.asarray(shown), upright) < 20
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("size", [(150, 9), (65, 1)])
+def test_alpha_turns_with_the_picture(tmp_path, orientation, size):
+    path = save(tmp_path / "a.png", noise((*size, 4)), exif=pictures.camera_exif(orientation))
+    assert distance(photos.read(path).samples, np.asarray(ImageOps.exif_transpose(Image.open(path)))) == 0
+
+
 def test_a_multi_picture_jpeg_is_its_main_picture(tmp_path):
     others = [Image.fromarray(noise((8, 8, 3)))]
     path = save(tmp_path / "a.jpg", format="MPO", save_all=True, append_images=others, quality=98, subsampling=0)

@@ -1,3 +1,5 @@
+import errno
+import resource
 import struct
 from dataclasses import replace
 
@@ -149,3 +151,44 @@ def test_a_path_may_be_a_string(tmp_path):
     path, pixels = str(tmp_path / "a.png"), np.full((2, 3, 3), 7, np.uint8)
     photos.write(path, Photo(pixels))
     assert np.array_equal(photos.read(path).pixels, pixels)
+
+
+@pytest.mark.parametrize(("format", "bits"), DEPTHS)
+def test_a_comparison_is_written_as_one_picture(tmp_path, format, bits):
+    samples = noise((9, 14, 2), bits)
+    samples[:, 7:, 1] = samples[:, :7, 1]
+    whole = Photo.split(samples if format.alpha else samples[..., :1], format, bits)
+    alpha = whole.alpha[:, 7:] if format.alpha else None
+    halves = replace(whole, before=whole.pixels[:, :7], pixels=whole.pixels[:, 7:], alpha=alpha)
+    assert distance(*(_round_trip(tmp_path, photo, format).samples for photo in (whole, halves))) == 0
+
+
+@pytest.mark.parametrize("format", formats.FORMATS, ids=lambda format: format.name)
+@pytest.mark.parametrize("share", [0.5, 1])
+def test_a_disk_that_fills_up_is_reported_and_leaves_no_file(tmp_path, format, share):
+    photo, path = Photo(noise((64, 64, 3))), tmp_path / f"a{format.suffixes[0]}"
+    photos.write(path, photo)
+    room, usual = int(path.stat().st_size * share) - 1, resource.getrlimit(resource.RLIMIT_FSIZE)
+    path.unlink()
+    with pytest.raises(OSError) as failure:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, usual[1]))
+        try:
+            photos.write(path, photo)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert failure.value.errno == errno.EFBIG and not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("suffix", WITH_METADATA)
+def test_unreadable_exif_does_not_cost_the_picture(tmp_path, suffix):
+    photo = photos.read(save(tmp_path / "in.jpg", exif=b"Exif\0\0no tags here"))
+    assert photo.exif
+    assert distance(_round_trip(tmp_path, photo, formats.of_suffix(suffix)).pixels, ramp()) < 15
+
+
+@pytest.mark.parametrize("format", [formats.TIFF, formats.HEIC], ids=["TIFF", "HEIC"])
+def test_one_damaged_tag_is_named_and_the_others_stay(tmp_path, caplog, format):
+    entries = struct.pack("<HHI4sHHI4s", Tag.Make, 2, 4, b"Acm\0", Tag.XResolution, 2, 4, b"odd\0")
+    block = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + entries + bytes(4)
+    assert b"Acm" in _round_trip(tmp_path, Photo(ramp(), exif=block), format).exif
+    assert "0x011a is damaged" in caplog.text
