@@ -38,6 +38,7 @@ MODEL_OPTIONS = {
     "seed": (int, "RLPCM: the seed of the sampling noise."),
     "timestep": (int, "RLPCM: the time step at which sampling starts."),
     "prompt": (str, "RLPCM: the name of one of the bundle's pairs of prompts."),
+    "tile": (int, "Backbones: the longest side that runs at once. Less takes less memory."),
 }
 
 
@@ -74,7 +75,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--format",
         metavar="EXT",
-        help="jpg, png, tif, webp, bmp, avif, heic; mp4, mov, mkv, webm, avi, ts. [the input's]",
+        help="jpg, png, tif, webp, bmp, avif, heic [the input's]; mp4, mov, mkv, webm, avi, ts [mp4; webm stays].",
     )
     add("--compare", action="store_true", help="Write before and after side by side.")
     add("--strip-metadata", action="store_true", help="Leave out the camera, the time and the place.")

@@ -26,19 +26,19 @@ _DOLBY = ("ac3", "eac3")
 _PCM = tuple(f"pcm_{kind}" for kind in ("s16le", "s16be", "s24le", "s24be", "s32le", "f32le", "u8", "alaw", "mulaw"))
 _SUBTITLES = ("subrip", "ass", "webvtt", "dvd_subtitle", "dvb_subtitle", "hdmv_pgs_subtitle")
 
-MP4 = Container(
-    "MP4", (".mp4", ".m4v"), "mp4", ("aac", "mp3", "opus", "flac", "alac", *_DOLBY), ("mov_text",), "h264", "vp9", "av1"
-)
+# MP4 is the default, so it takes only sound that browsers play.
+MP4 = Container("MP4", (".mp4", ".m4v"), "mp4", ("aac", "mp3", "opus", "flac"), ("mov_text",), "h264", "vp9", "av1")
 MOV = Container("MOV", (".mov",), "mov", ("aac", "mp3", "alac", *_DOLBY, *_PCM), ("mov_text",))
-MKV = Container("MKV", (".mkv",), "matroska", (*MP4.audio, "vorbis", "dts", "truehd", "mp2", *_PCM), _SUBTITLES)
+MKV = Container(
+    "MKV", (".mkv",), "matroska", (*MOV.audio, "opus", "flac", "vorbis", "dts", "truehd", "mp2"), _SUBTITLES
+)
 WEBM = Container("WebM", (".webm",), "webm", ("opus", "vorbis"), ("webvtt",), "vp9", "vp9", "av1")
 AVI = Container("AVI", (".avi",), "avi", ("pcm_s16le", "mp3", "mp2", "ac3"))
 TS = Container("MPEG-TS", (".ts",), "mpegts", ("aac", "mp3", "mp2", "opus", *_DOLBY))
 RTSP = Container("RTSP", (), "rtsp", ("aac",))
 FLV = Container("FLV", (), "flv", ("aac",))
 
-READ = (MP4, MOV, MKV, WEBM, AVI)
-BY_SUFFIX = {suffix: container for container in (*READ, TS) for suffix in container.suffixes}
+BY_SUFFIX = {suffix: container for container in (MP4, MOV, MKV, WEBM, AVI, TS) for suffix in container.suffixes}
 BY_SCHEME = {"rtsp": RTSP, "rtsps": RTSP, "rtmp": FLV, "rtmps": FLV, "udp": TS, "tcp": TS, "http": TS, "https": TS}
 PIPE = "-"
 
@@ -52,7 +52,7 @@ class Encoding:
 
 
 def is_clip_name(path: Path) -> bool:
-    return BY_SUFFIX.get(path.suffix.lower()) in READ and not path.name.startswith(".")
+    return path.suffix.lower() in BY_SUFFIX and not path.name.startswith(".")
 
 
 def find(suffix: str) -> Container | None:
@@ -67,9 +67,8 @@ def of_suffix(suffix: str) -> Container:
 
 
 def default_for(source: Path) -> Container:
-    """A clip keeps its container, except AVI, which no browser plays."""
-    container = of_suffix(source.suffix)
-    return MP4 if container is AVI else container
+    """WebM stays, and all else becomes MP4: browsers differ on the other containers."""
+    return WEBM if of_suffix(source.suffix) is WEBM else MP4
 
 
 def scheme(name: str) -> str | None:

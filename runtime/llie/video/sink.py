@@ -124,7 +124,7 @@ class Sink:
         self._output = output = av.open(self._address, "w", container.muxer, container_options=options)
         self._time_base = 1 / source.rate if container is formats.AVI else source.time_base
         # A camera's clock starts anywhere.
-        self._origin = first.pts if source.live else 0
+        self._origin = first.pts if source.live else source.origin
         self._add_video(first.pixels)
         self._tracks = tracks.add_tracks(source, output, container, self._metadata)
         if source.container:

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import sys
 from collections import deque
 from collections.abc import Iterator
@@ -42,6 +43,8 @@ class Source:
     count: int = 0
     """Of frames, where it is known."""
     live: bool = False
+    origin: int = 0
+    """The time that counts as zero in a file."""
     look: Look = field(default_factory=Look)
     """Known once the first picture is read."""
     container: Any = None
@@ -106,6 +109,9 @@ def _source(name: str, container: Any, live: bool) -> Source:
         video.codec_context.options["err_detect"] = "crccheck+explode"
     rate = video.guessed_rate or video.average_rate or Fraction(DEFAULT_RATE)
     source = Source(name, iter(()), video.time_base, rate, video.frames, live, container=container, video=video)
+    if container.format.name == "mpegts":  # Its clock starts anywhere.
+        starts = [s.start_time * s.time_base for s in container.streams if s.start_time is not None]
+        source.origin = math.floor(min(starts, default=0) / video.time_base)
     source.pictures = _Reader(source).pictures()
     return source
 
@@ -195,5 +201,7 @@ class _Reader:
             return InputError(
                 f"Lost {source.name} after {self._count} frames: {why}. Check the camera and the network."
             )
-        where = f"after frame {self._count}, at {float((self._pts or 0) * source.time_base):.2f} s"
+        where = (
+            f"after frame {self._count}, at {float(max((self._pts or 0) - source.origin, 0) * source.time_base):.2f} s"
+        )
         return InputError(f"{source.name} is damaged or cut short {where} ({why}). Copy it again, or cut it there.")

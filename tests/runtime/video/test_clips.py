@@ -22,11 +22,11 @@ def noisy(count=40):
 
 def test_a_folder_of_photos_and_clips_resumes(run):
     save(Path("in/a.png"))
-    for name in ("a.MP4", "a.avi", "b.mov", "c.mkv", "d.webm"):
-        write(Path("in", name), numbered(2))
-    assert run("in")[1].startswith("6 enhanced")
-    assert names("in_enhanced") == ["a.MP4", "a.avi.mp4", "a.png", "b.mov", "c.mkv", "d.webm"]
-    assert "6 skipped" in run("in")[1]
+    for name in ("a.MP4", "a.avi", "b.mov", "c.mkv", "d.webm", "e.ts"):
+        write(Path("in", name), numbered(8))
+    assert run("in")[1].startswith("7 enhanced")
+    assert names("in_enhanced") == ["a.MP4", "a.avi.mp4", "a.png", "b.mp4", "c.mp4", "d.webm", "e.mp4"]
+    assert "7 skipped" in run("in")[1]
     run("in/a.png", "in/b.mov", "-o", "out", "--format", "webm")
     assert names("out") == ["a.png", "b.webm"]
 
@@ -128,6 +128,19 @@ def test_numbered_frames_keep_their_names_and_resume(run, sequence):
     assert run("set", "--frames")[0] == 0
     assert [load(f"set_enhanced/one/{index}.png").mean() for index in range(12)] == sequence
     assert "1 skipped" in run("set", "--frames")[1]
+
+
+def test_hidden_pixels_of_frames_stay_and_do_not_reach_the_model(run):
+    for level in (0, 255):
+        frame = np.dstack([numbered(1)[0], np.full((48, 64), 255, np.uint8)])
+        frame[:, :40] = level, level, level, 0
+        for index in range(2):
+            save(Path(f"{level}/{index}.png"), frame)
+        assert run(level, "--frames", "--engine", "lite")[0] == 0
+    over_black, over_white = (load(f"{level}_enhanced/1.png") for level in (0, 255))
+    assert (over_black[:, 40:] == over_white[:, 40:]).all() and over_white[:, 40:, 0].mean() > 30
+    assert (over_white[:, :40] == frame[:, :40]).all()
+    assert run(255, "--frames", "-o", "a.mp4")[1].count("transparency is not kept") == 1
 
 
 def test_frames_of_two_sizes_make_no_clip(run, sequence):

@@ -27,7 +27,7 @@ WEIGHTS = {1: (0.2126, 0.0722), 6: (0.299, 0.114), 9: (0.2627, 0.0593)}
 @pytest.mark.parametrize("timing", TIMINGS)
 def test_every_frame_keeps_its_time(run, suffix, timing):
     before = read(write(Path(f"a{suffix}"), **TIMINGS[timing]))
-    assert run(f"a{suffix}") == (0, f"Wrote a_enhanced{suffix}\n")
+    assert run(f"a{suffix}", "--format", suffix) == (0, f"Wrote a_enhanced{suffix}\n")
     after = read(f"a_enhanced{suffix}")
     assert after.times == pytest.approx(before.times, abs=2e-5)
     assert after.levels == pytest.approx(before.levels, abs=1.5)
@@ -57,6 +57,8 @@ def test_avi_says_that_it_cannot_keep_uneven_times(run):
         ("a.mp4", "aac", "b.webm", "opus"),
         ("a.mov", "pcm_s16le", "b.mp4", "aac"),
         ("a.mkv", "flac", "b.mov", "aac"),
+        ("a.mp4", "alac", "b.mp4", "aac"),
+        ("a.mp4", "alac", "b.mkv", "alac"),
         ("a.mp4", "aac", "b.avi", "pcm_s16le"),
     ],
 )
@@ -86,7 +88,7 @@ def test_what_cannot_be_kept_is_named(run):
     write(Path("a.mkv"), subtitles="subrip", prepare=lambda output: output.add_attachment("f.ttf", "font/ttf", b"font"))
     message = run("a.mkv", "-o", "b.avi")[1]
     assert "track 1 (subtitle, subrip) is not kept in AVI" in message and "track 2 (attachment" in message
-    assert run("a.mkv") == (0, "Wrote a_enhanced.mkv\n")
+    assert run("a.mkv", "--format", "mkv") == (0, "Wrote a_enhanced.mkv\n")
     with av.open("a_enhanced.mkv") as result:
         assert result.streams.attachments[0].data == b"font"
 
@@ -97,7 +99,7 @@ def test_tags_and_chapters(run, strip):
         output.metadata["location"] = "+48.8+002.3/"
         output.set_chapters([{"id": 1, "start": 0, "end": 200, "time_base": MS, "metadata": {"title": "Dusk"}}])
 
-    run(write(Path("a.mkv"), sound="aac", prepare=prepare), *strip)
+    run(write(Path("a.mkv"), sound="aac", prepare=prepare), "--format", "mkv", *strip)
     with av.open("a_enhanced.mkv") as result:
         assert ("LOCATION" in result.metadata) == (not strip)
         assert (result.streams.audio[0].language, result.chapters()[0]["metadata"]["title"]) == ("deu", "Dusk")
@@ -158,7 +160,7 @@ def test_colour_bars_keep_their_meaning_and_their_tags(run, matrix, full, bits, 
     (picture,) = open_file(source).pictures
     seen = picture.pixels[16, 16::32] / np.iinfo(picture.pixels.dtype).max
     assert np.abs(seen - BARS).max() * 255 <= 1.5
-    assert run(source)[0] == 0
+    assert run(source, "--format", suffix)[0] == 0
     (after,) = read(f"a_enhanced{suffix}").frames
     assert {name: getattr(after, name) for name in tags} == tags and after.format.components[0].bits == bits
     returned = np.stack([plane[8, plane.shape[1] // 16 :: plane.shape[1] // 8] for plane in planes(after)], 1)
@@ -169,7 +171,7 @@ def test_ten_bits_do_not_pass_through_eight(run):
     _, frame = bars(1, False, 10)
     luma, *chroma = planes(frame)
     luma[:], chroma[0][:], chroma[1][:] = np.arange(100, 108).repeat(32), 512, 512
-    run(write(Path("a.mkv"), [frame], pix_fmt="yuv420p10le", options={"qp": "0"}), "--quality", 0)
+    run(write(Path("a.mkv"), [frame], pix_fmt="yuv420p10le", options={"qp": "0"}), "--quality", 0, "--format", "mkv")
     assert planes(read("a_enhanced.mkv").frames[0])[0][16, 16::32].tolist() == list(range(100, 108))
 
 
@@ -205,6 +207,16 @@ def test_the_default_is_what_browsers_play(run, size, stored, codec, format):
     after, content = read("a_enhanced.mp4"), Path("a_enhanced.mp4").read_bytes()
     assert (after.codecs, after.frames[0].format.name) == ([codec, "aac"], format)
     assert content.index(b"moov") < content.index(b"mdat")
+
+
+def test_a_transport_stream_starts_at_zero_and_stays_in_sync(run):
+    before = read(write(Path("a.ts"), sound="aac", muxing={"output_ts_offset": "5000"}))
+    assert run("a.ts") == (0, "Wrote a_enhanced.mp4\n")
+    after = read("a_enhanced.mp4")
+    assert before.times[0] > 4999 and after.times[0] < 0.1 and after.levels == pytest.approx(before.levels, abs=2)
+    assert np.diff(after.times) == pytest.approx(np.diff(before.times))
+    early = clips.beep("a.ts") - before.times[0]
+    assert clips.beep("a_enhanced.mp4") - after.times[0] == pytest.approx(early, abs=0.004)
 
 
 @pytest.mark.parametrize("codec", ["hevc", "vp9", "av1", "mpeg4", "prores"])
