@@ -56,3 +56,11 @@ def load(path: Path, model: str) -> Checkpoint:
     if header.model != model:
         raise BundleError(f"{path} is a checkpoint of {header.model}, not of {model}. Name that model.")
     return Checkpoint(path, header, tensors)
+
+
+def is_ours(path: Path) -> bool:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            return "llie" in (file.metadata() or {})
+    except (OSError, safetensors.SafetensorError):
+        return False

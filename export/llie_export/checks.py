@@ -1,8 +1,9 @@
 """What a stage must pass before it goes into a bundle."""
 
 import contextlib
+import logging
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,12 +19,16 @@ from llie_export.errors import ExportError
 from llie_export.probes import Observation, ProbedGraph, session
 from llie_export.recipe import StageRecipe
 
+log = logging.getLogger(__name__)
+
 Tensors = Mapping[str, np.ndarray]
 
 FP32_TOLERANCE = 1e-3
 """The greatest difference from PyTorch, as a share of the output's greatest magnitude."""
 FP16_TOLERANCE = 0.02
 """The root-mean-square difference from FP32, as a share of the output's root mean square."""
+_UNREST = 4
+"""An error within this many times the effect of rounding the input alone is the network's, not FP16's."""
 _FAINT = 0.05
 """An output fainter than this is judged as if it were this strong."""
 _WEIGHTS = "Check the weights, and that each division has an epsilon."
@@ -45,7 +50,7 @@ def feed(stage: StageRecipe, frame: np.ndarray) -> Tensors:
 
 def run_pytorch(stage: StageRecipe, size: frames.Size) -> Example:
     """The stage's results for a dark frame, checked against their specs."""
-    frame = frames.dark(size)
+    frame = frames.dark(size, lamp=not stage.sensitive)
     inputs = feed(stage, frame)
     with _running(stage, size), torch.no_grad():
         result = stage.module(*(torch.tensor(inputs[name]) for name in stage.inputs))
@@ -88,8 +93,18 @@ def stays_finite(stage: StageRecipe, path: Path, feeds: Mapping[str, Tensors]) -
     return seen
 
 
+def unrest(stage: StageRecipe, path: Path, frame: np.ndarray, seen: Observation) -> dict[str, float]:
+    """How far each output of the FP32 graph moves when only the frame is rounded as in float16."""
+    outputs = session(path).run(list(seen.outputs), dict(feed(stage, frames.nudged(frame))))
+    return {name: _rms(new - old) for new, (name, old) in zip(outputs, seen.outputs.items(), strict=True)}
+
+
 def survives_fp16(
-    stage: StageRecipe, path: Path, feeds: Mapping[str, Tensors], in_fp32: Mapping[str, Observation]
+    stage: StageRecipe,
+    path: Path,
+    feeds: Mapping[str, Tensors],
+    in_fp32: Mapping[str, Observation],
+    unrest_on: Callable[[str], Mapping[str, float]] = lambda frame: {},
 ) -> None:
     fix = "Export with --precision fp32, or keep that part in FP32 through the recipe's fp32_modules and internal."
     graph = ProbedGraph(path)
@@ -99,11 +114,14 @@ def survives_fp16(
         for name, reference in in_fp32[frame].outputs.items():
             error = _rms(seen.outputs[name].astype(np.float32) - reference)
             limit = 1 if reference.dtype == np.uint8 else FP16_TOLERANCE * max(_rms(reference), _FAINT)
-            if not error <= limit:
+            if error <= limit:
+                continue
+            if not error <= _UNREST * unrest_on(frame).get(name, 0):
                 raise NumericError(
                     f"In FP16, the output {name!r} of the stage {stage.name!r} is off by {error:.3g} on a {frame} "
                     f"frame, and the limit is {limit:.3g}. {fix}"
                 )
+            log.warning("%s: these weights make %r unstable on a %s frame, in FP32 too.", stage.name, name, frame)
 
 
 @contextlib.contextmanager

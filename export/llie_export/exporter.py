@@ -1,5 +1,6 @@
 """Turn a recipe into a bundle."""
 
+import functools
 import gc
 import logging
 import shutil
@@ -49,6 +50,7 @@ def export_bundle(
             multiple=recipe.multiple,
             stages=stages,
             source=dict(recipe.source),
+            frames=recipe.frames,
             settings=dict(recipe.settings),
             facts=dict(recipe.facts),
             arrays=arrays,
@@ -86,8 +88,9 @@ def _export_stage(stage: StageRecipe, multiple: int, folder: Path, precisions: C
     checks.matches_pytorch(stage, fp32, examples)
 
     if "fp16" in precisions and ("" not in stage.fp32_modules or stage.internal):
-        large = (frames.nearest_size(stage, multiple, size) for size in _LARGE_SIZES)
-        size = next((size for size in large if work.estimate(program, stage.inputs, size) <= _BUDGET), checked_size)
+        large = [frames.nearest_size(stage, multiple, size) for size in _LARGE_SIZES]
+        least = large[-1] if stage.sums else checked_size
+        size = next((size for size in large if work.estimate(program, stage.inputs, size) <= _BUDGET), least)
         graphs["fp16"] = _export_fp16(stage, model, pinned, fp32, size)
     else:
         checks.stays_finite(stage, fp32, {"black": checks.feed(stage, frames.flat(checked_size, 0))})
@@ -106,7 +109,8 @@ def _export_stage(stage: StageRecipe, multiple: int, folder: Path, precisions: C
 
 def _export_fp16(stage: StageRecipe, model: ir.Model, pinned: set[ir.Node], fp32: Path, size: frames.Size) -> Graph:
     log.info("%s: measuring ranges at %d×%d", stage.name, size[1], size[0])
-    feeds = {name: checks.feed(stage, frame) for name, frame in frames.extremes(size).items()}
+    extremes = frames.extremes(size, lamp=not stage.sensitive)
+    feeds = {name: checks.feed(stage, frame) for name, frame in extremes.items()}
     seen = checks.stays_finite(stage, fp32, feeds)
     peaks = {name: max(run.peaks[name] for run in seen.values()) for name in seen["dark"].peaks}
 
@@ -114,7 +118,13 @@ def _export_fp16(stage: StageRecipe, model: ir.Model, pinned: set[ir.Node], fp32
     half.convert(model.graph, fp32_nodes(model.graph, pinned, peaks, stage.internal), stage.internal)
     path = fp32.with_name(f"{stage.name}.fp16.onnx")
     graph = _save(model, path, stage.internal)
-    checks.survives_fp16(stage, path, feeds, seen)
+
+    @functools.cache
+    def unrest(frame: str) -> dict[str, float]:
+        bright = stage.sensitive and frame in ("white", "noisy")
+        return checks.unrest(stage, fp32, extremes[frame], seen[frame]) if bright else {}
+
+    checks.survives_fp16(stage, path, feeds, seen, unrest)
     return graph
 
 

@@ -45,12 +45,12 @@ def least_size(stage: StageRecipe, multiple: int) -> list[Size]:
     return [nearest_size(stage, multiple, (0, 0))] if {"H", "W"} <= set(stage.ranges) else []
 
 
-def dark(size: Size) -> np.ndarray:
+def dark(size: Size, lamp: bool = True) -> np.ndarray:
     """A dim scene with gradients, edges, one lamp and sensor noise. H×W×3 float32 in 0..1."""
     y, x = np.meshgrid(np.linspace(0, 1, size[0]), np.linspace(0, 1, size[1]), indexing="ij")
     tiles = (np.floor(5 * y) + np.floor(7 * x)) % 2
     scene = 0.08 * np.stack([x, y, 1 - x * y], axis=-1) * (0.4 + 0.6 * tiles[..., None])
-    scene[np.hypot(y - 0.3, x - 0.7) < 0.04] = 1
+    scene[lamp & (np.hypot(y - 0.3, x - 0.7) < 0.04)] = 1
     noise = np.random.default_rng(0).normal(0, 0.006, scene.shape)
     return (np.round(np.clip(scene + noise, 0, 1) * 255) / 255).astype(np.float32)
 
@@ -59,7 +59,12 @@ def flat(size: Size, level: float) -> np.ndarray:
     return np.full((*size, 3), level, np.float32)
 
 
-def extremes(size: Size) -> dict[str, np.ndarray]:
+def nudged(frame: np.ndarray) -> np.ndarray:
+    """With each value lowered by up to one step of float16."""
+    return frame * (1 - np.finfo(np.float16).eps * np.random.default_rng(2).random(frame.shape, np.float32))
+
+
+def extremes(size: Size, lamp: bool = True) -> dict[str, np.ndarray]:
     """Named frames that between them reach the least and the greatest sums and variances."""
     noisy = np.random.default_rng(1).random((*size, 3), np.float32)
-    return {"dark": dark(size), "black": flat(size, 0), "white": flat(size, 1), "noisy": noisy}
+    return {"dark": dark(size, lamp), "black": flat(size, 0), "white": flat(size, 1), "noisy": noisy}

@@ -30,6 +30,13 @@ class StageRecipe:
     """Submodules, by qualified name, that stay FP32 in the FP16 graph. The empty name is the whole stage."""
     internal: tuple[str, ...] = ()
     """Large tensors that only pass from stage to stage, and so cross as float16 between FP16 graphs."""
+    sums: bool = False
+    """It sums over the pixels, so FP16 is checked on more of them than float16 can count, whatever that costs."""
+    sensitive: bool = False
+    """Its weights may amplify rounding without bound on bright pixels, where no two runs can then be compared.
+
+    The dark frame has no lamp, and on the bright frames FP16 may differ about as much as FP32 does from itself.
+    """
 
 
 @dataclass(frozen=True)
@@ -47,3 +54,4 @@ class Recipe:
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
     borrowed: Mapping[str, Bundle] = field(default_factory=dict)
     """Stages to copy from finished bundles, by name."""
+    frames: int = 1

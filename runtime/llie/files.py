@@ -3,8 +3,14 @@
 import contextlib
 import errno
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
+
+
+def by_number(name: str) -> str:
+    """A sort key that puts frame 2 before frame 10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(40), name)
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from fractions import Fraction
 from pathlib import Path
 
 from llie.errors import InputError, SettingError
+from llie.files import by_number
 from llie.jobs import Job
 from llie.photos import formats
 from llie.video import formats as clips
@@ -123,7 +124,7 @@ def _sequences(todo: list[Job], request: Request, container: clips.Container | N
             folders[job.source.parent].append(job)
     joined = []
     for folder, frames in folders.items():
-        frames.sort(key=lambda job: re.sub(r"\d+", lambda digits: digits[0].zfill(40), job.source.stem))
+        frames.sort(key=lambda job: by_number(job.source.stem))
         suffix = container.suffixes[0] if container else ""
         home = frames[0].target.parent
         # A clip takes the place of its frames' new folder, but goes into one that the user named or already has.

@@ -1,7 +1,8 @@
 """Tensors on the host or on a device, and the few operations that pipelines apply to both."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Literal
 
 import numpy as np
 
@@ -49,18 +50,22 @@ def copy(tensor: Tensor) -> Tensor:
     return result
 
 
-def pad(image: Tensor, height: int, width: int) -> Tensor:
-    """Grow an H×W×C image to the given size by repeating its last row and column."""
+def pad(image: Tensor, height: int, width: int, mode: Literal["edge", "reflect"] = "edge") -> Tensor:
+    """Grow an H×W×C image to the given size by repeating its last row and column, or by mirroring it about them."""
     rows, columns, channels = image.shape
     if (rows, columns) == (height, width):
         return image
     padded = empty(image, (height, width, channels))
     padded[:rows, :columns] = image
-    for x in range(columns, width):
-        padded[:rows, x : x + 1] = image[:, columns - 1 :]
-    for y in range(rows, height):
-        padded[y : y + 1] = padded[rows - 1 : rows]
+    for x, source in _sources(columns, width, mode):
+        padded[:rows, x : x + 1] = image[:, source : source + 1]
+    for y, source in _sources(rows, height, mode):
+        padded[y : y + 1] = padded[source : source + 1]
     return padded
+
+
+def _sources(length: int, grown: int, mode: Literal["edge", "reflect"]) -> Iterable[tuple[int, int]]:
+    return enumerate(np.pad(np.arange(length), (0, grown - length), mode)[length:].tolist(), length)
 
 
 def round_up(length: int, multiple: int) -> int:

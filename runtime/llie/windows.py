@@ -27,6 +27,11 @@ def moments(frames: Iterable[tuple[Tensor, float]]) -> Iterator[Moment]:
         before = kind
 
 
+def neighbours(index: int, count: int, length: int) -> list[int]:
+    """The `length` frames, of a shot of `count`, that the one at `index` sees."""
+    return np.pad(np.arange(count), length // 2, "reflect")[index : index + length].tolist()
+
+
 def windows(stream: Iterable[Moment], length: int) -> Iterator[tuple[Moment, list[Tensor]]]:
     """Each moment with `length` images, its own at `length // 2`.
 
@@ -40,9 +45,8 @@ def windows(stream: Iterable[Moment], length: int) -> Iterator[tuple[Moment, lis
         nonlocal waiting
         while waiting > keep:
             index = len(shot) - waiting
-            mirrored = np.pad(np.arange(len(shot)), behind, "reflect")
             waiting -= 1
-            yield shot[index], [shot[i].image for i in mirrored[index : index + length]]
+            yield shot[index], [shot[i].image for i in neighbours(index, len(shot), length)]
 
     for moment in stream:
         if moment.cut:

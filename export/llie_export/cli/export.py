@@ -28,7 +28,9 @@ def export(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="DIR", help="The bundle's folder. [engines/MODEL]")
     ] = None,
-    checkpoint: Annotated[Path | None, typer.Option(metavar="FILE", help="Trained weights.")] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Weights from llie-train, or a backbone's as published.")
+    ] = None,
     precision: Annotated[Only | None, typer.Option(help="Write only this precision. [both]")] = None,
     tensorrt: Annotated[bool, typer.Option("--tensorrt", help="Go on to build plans for this machine's GPU.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the bundle in DIR.")] = False,
@@ -36,6 +38,8 @@ def export(
     vae: Annotated[str | None, typer.Option(metavar="NAME", help="rlpcm: the VAE's hub name or folder.")] = None,
     decoder: Annotated[str | None, typer.Option(metavar="small|vae", help="rlpcm: the lighting decoder.")] = None,
     no_prior: Annotated[bool, typer.Option("--no-prior", help="rlpcm: leave the UNet out.")] = False,
+    saturation: Annotated[float | None, typer.Option(min=0, max=4, help="cidnet: a factor on saturation. [1]")] = None,
+    intensity: Annotated[float | None, typer.Option(min=0, max=4, help="cidnet: a factor on the result. [1]")] = None,
     add_prompt: Annotated[
         tuple[str, str, str] | None,
         typer.Option(metavar="NAME NORMAL LOW", help="rlpcm: only add a pair of prompts to the bundle in DIR."),
@@ -44,7 +48,8 @@ def export(
 ) -> None:
     """Export a model as a bundle of checked ONNX graphs, which llie-run runs without PyTorch."""
     make_recipe = models.find(model)
-    asked = {"checkpoint": checkpoint, "lcm": lcm, "vae": vae, "decoder": decoder, "prior": False if no_prior else None}
+    asked: dict[str, object] = {"checkpoint": checkpoint, "lcm": lcm, "vae": vae, "decoder": decoder}
+    asked |= {"prior": False if no_prior else None, "saturation": saturation, "intensity": intensity}
     options = {name: value for name, value in asked.items() if value is not None}
     for name in options:
         if name not in inspect.signature(make_recipe).parameters:

@@ -1,9 +1,11 @@
 """The models that llie-export knows. Importing this package does not import PyTorch."""
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from llie.errors import SettingError, require
+from llie_export import backbones
 
 if TYPE_CHECKING:
     from llie_export.recipe import Recipe
@@ -11,6 +13,8 @@ if TYPE_CHECKING:
 MODELS = {
     "lite": "llie_export.models.lite:recipe",
     "rlpcm": "llie_export.models.rlpcm:recipe",
+    **dict.fromkeys(backbones.NAMES, "llie_export.models.backbone:recipe"),
+    "cidnet": "llie_export.models.backbone:cidnet_recipe",
 }
 
 
@@ -19,4 +23,5 @@ def find(model: str) -> Callable[..., "Recipe"]:
     if model not in MODELS:
         raise SettingError(f"Unknown model {model!r}. Choose from {', '.join(MODELS)}.")
     module, _, function = MODELS[model].partition(":")
-    return getattr(require(module, "export"), function)
+    make = getattr(require(module, "export"), function)
+    return functools.partial(make, model) if model in backbones.NAMES else make

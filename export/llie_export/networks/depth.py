@@ -26,12 +26,16 @@ class DepthNetwork(nn.Module):
             features.append(image)
         return features
 
-    def decode(self, features: Sequence[Tensor]) -> Tensor:
-        """Relative inverse depth in about 0..1, at half of the image's size."""
+    def decode(self, features: Sequence[Tensor], rows: Tensor | None = None) -> Tensor:
+        """Relative inverse depth in about 0..1, at half of the image's size.
+
+        For crops, `rows` says how far down its picture each pixel of the result lies, from 0 to 1.
+        """
         # A few hundred scenes are soon learnt by heart. Without this, new scenes fare worse than under a mean map.
         features = [F.dropout2d(level, 0.75, self.training) for level in features]
         x = features[-1]
         for lateral, skip in zip(reversed(self.laterals), reversed(features[:-1]), strict=True):
             x = F.interpolate(lateral(x), skip.shape[2:], mode="bilinear") + skip
-        nearer_below = torch.linspace(0.24, 0.56, x.shape[2], device=x.device)[:, None]
+        rows = torch.linspace(0, 1, x.shape[2], device=x.device)[:, None] if rows is None else rows
+        nearer_below = 0.24 + 0.32 * rows
         return self.head(x) + nearer_below

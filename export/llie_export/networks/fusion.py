@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from llie_export.networks.layers import zeroed
+from llie_export.networks.layers import Statistic, zeroed
 
 
-class Affinity(nn.Module):
+class Affinity(Statistic):
     """softmax(τ Q Kᵀ): N×C×C from two N×C×H×W tensors. It sums over all pixels, so it must stay FP32."""
 
     def __init__(self) -> None:
@@ -36,8 +36,9 @@ class ChannelAttention(nn.Module):
 class Fusion(nn.Module):
     """Mixes depth features into image features of the same height and width. Untrained, it changes nothing."""
 
-    def __init__(self, width: int, depth_width: int) -> None:
+    def __init__(self, width: int, depth_width: int, sigmoid: bool = True) -> None:
         super().__init__()
+        self.squash = nn.Sigmoid() if sigmoid else nn.Identity()
         self.embed = nn.Conv2d(depth_width, width, 1)
         self.query = nn.Conv2d(width, width, 1)
         self.own = ChannelAttention(width)
@@ -50,5 +51,16 @@ class Fusion(nn.Module):
         query = self.query(features)
         own = self.own(query, features)  # Eq. 5, 6
         cross = self.cross(query, self.embed(depth))  # Eq. 4, 7
-        weight = torch.sigmoid(self.weigh(torch.cat([own, cross], 1)))  # Eq. 8
+        weight = self.squash(self.weigh(torch.cat([own, cross], 1)))  # Eq. 8
         return self.out(F.relu(self.hidden(weight * cross + own + features))) + features  # Eq. 9, 10
+
+
+class Addition(nn.Module):
+    """The paper's ablation that adds the depth features to the image's. Untrained, it changes nothing."""
+
+    def __init__(self, width: int, depth_width: int) -> None:
+        super().__init__()
+        self.embed = zeroed(nn.Conv2d(depth_width, width, 1))
+
+    def forward(self, features: Tensor, depth: Tensor) -> Tensor:
+        return features + self.embed(depth)

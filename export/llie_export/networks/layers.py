@@ -1,6 +1,21 @@
 """Small pieces that several networks use."""
 
-from torch import nn
+from torch import Tensor, nn
+
+
+class Precise(nn.Module):
+    """A module that stays FP32 in a backbone's FP16 graph."""
+
+
+class Statistic(Precise):
+    """A module with a small result that depends on the whole image. A backbone's tiles all get the same one."""
+
+    reshapes = False
+    """Whether the summary has another shape than the result."""
+
+    def summary(self, value: Tensor) -> Tensor:
+        """What tiles get, of a shape that does not depend on the image's size."""
+        return value
 
 
 def zeroed(conv: nn.Conv2d) -> nn.Conv2d:

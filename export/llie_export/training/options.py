@@ -3,19 +3,25 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from llie_export import backbones
+
 # Each takes `run.Material` and `Options`, and gives a `run.Setup`.
 TASKS = {
     "lite": "llie_export.training.lite:setup",
     "rlpcm": "llie_export.training.rlpcm:setup",
 }
 OWN_OPTIONS = {
-    "lite": ("depth", "teacher", "fusion", "only"),
-    "rlpcm": ("decoder", "vae", "perceptual", "encodes", "window"),
+    "lite": ("photos", "night", "depth", "teacher", "fusion", "only"),
+    "rlpcm": ("photos", "night", "decoder", "vae", "perceptual", "encodes", "window"),
+    **dict.fromkeys(backbones.NAMES, ("depth", "teacher", "fusion", "width", "ablation", "depth_weight")),
 }
-"""What only one model takes."""
+"""Every model that trains, with those of its options that some other model does not take."""
+ABLATIONS = ("decoder", "no-sigmoid", "add")
 DECODERS = ("small", "vae")
 PRETRAINED_RATE = 1e-4
 """For the VAE's decoder, which a rate that suits a new network would wreck."""
+BACKBONE_RATE = 1e-3
+"""For a new backbone. One that starts from weights takes `PRETRAINED_RATE`."""
 
 
 @dataclass(frozen=True)
@@ -39,3 +45,6 @@ class Options:
     window: int = 192
     only: str = ""
     hold_back: bool = True
+    width: int = 0
+    ablation: str = ""
+    depth_weight: float = 0.5

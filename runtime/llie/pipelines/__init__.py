@@ -9,6 +9,7 @@ from llie.errors import BundleError
 from llie.pipelines.base import Pipeline
 
 PIPELINES = {
+    "backbone": "llie.pipelines.backbone:Backbone",
     "lite": "llie.pipelines.lite:Lite",
     "rlpcm": "llie.pipelines.rlpcm:Rlpcm",
     "single": "llie.pipelines.single:Single",

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+import numpy as np
+
 from llie.errors import BundleError
-from llie.tensors import Tensor, empty, round_up
+from llie.tensors import Tensor, empty, from_unit, round_up, to_unit
 
 _PIXELS_IN_FLIGHT = 1_000_000
 """Over all of a CPU's lanes. It keeps the activations in the cache, and the memory the same on any number of cores."""
@@ -64,6 +66,19 @@ def plan(height: int, width: int, largest: int, halo: int, multiple: int, lanes:
     across = options(width)
     rows, columns = min(((rows, columns) for rows in options(height) for columns in across), key=time)
     return [(row, column) for row in rows for column in columns]
+
+
+def fade_in(image: np.ndarray, tile: np.ndarray, rows: Span, columns: Span, reach: int) -> None:
+    """Lay a float tile over those before it in the plan, fading across `reach` pixels on either side of each seam."""
+    where, inside, ramps = [], [], []
+    for span, length in zip((rows, columns), image.shape, strict=False):
+        start, stop = max(span.write.start - reach, 0), min(span.write.stop + reach, length)
+        where.append(slice(start, stop))
+        inside.append(slice(start - span.read.start, stop - span.read.start))
+        ramp = (np.arange(stop - start, dtype=np.float32) + 0.5) / (2 * reach)
+        ramps.append(ramp.clip(0 if span.write.start else 1, 1))
+    region, weight = image[tuple(where)], np.outer(*ramps)[..., None]
+    region[:] = from_unit((tile[tuple(inside)] * weight + to_unit(region) * (1 - weight)).clip(0, 1), image.dtype)
 
 
 class Tiler:

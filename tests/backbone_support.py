@@ -1,0 +1,78 @@
+"""Narrow, shallow backbones with seeded weights, and their export in worker processes."""
+
+import dataclasses
+import runpy
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from llie.backends.tensorrt import isolate
+from llie.backends.tensorrt.build import build_bundle
+from llie.bundle import Bundle
+from llie.pipelines.backbone import TILE
+from llie_export import backbones, checkpoints, exporter, models
+from llie_export.backbones import cidnet, dp3df, restormer, retinexformer, sdsd, snr, stablellve
+from llie_export.backbones.fused import Fused
+
+NARROW = {
+    "retinexformer": lambda: retinexformer.RetinexFormer(n_feat=8, stage=1),
+    "restormer": lambda **more: restormer.Restormer(dim=8, num_blocks=[1] * 4, num_refinement_blocks=1, **more),
+    "snr": lambda: snr.SnrNet(4, local=1, layers=1),
+    "dp3df": lambda: dp3df.Dp3df(4, side=1, front=1, back=1),
+    "sdsd": lambda: sdsd.Sdsd(8, groups=2, front=1, back=1),
+    "stablellve": lambda: stablellve.StableLlve(4),
+    "cidnet": lambda: cidnet.BACKBONE.create(8),
+}
+EXPORTED_WITH_FUSION = ("retinexformer", "sdsd")
+
+
+@torch.no_grad()
+def stirred(network):
+    """Every parameter moved, so that no layer that starts at zero or at one can hide a fault."""
+    for parameter in network.parameters():
+        parameter += torch.randn_like(parameter) * (0.5 / parameter[0].numel() ** 0.5 if parameter.ndim > 1 else 0.03)
+    return network.eval()
+
+
+def narrow(model, fusion="none", **more):
+    torch.manual_seed(0)
+    return stirred(Fused(backbones.find(model), NARROW[model](**more), fusion))
+
+
+def window(network, height=48, width=64):
+    return torch.rand(1, network.kind.frames, 3, height, width, generator=torch.Generator().manual_seed(1)) * 0.3
+
+
+@torch.no_grad()
+def eager(network, frames):
+    """The float result for H×W×3 uint8 frames, which are padded as the authors pad them."""
+    height, width, _ = frames[0].shape
+    margins = ((0, 0), (0, -height % network.kind.multiple), (0, -width % network.kind.multiple), (0, 0))
+    planes = torch.tensor(np.pad(frames, margins, "reflect")).permute(0, 3, 1, 2) / 255
+    return network(planes[None])[0, :, :height, :width].clamp(0, 1).permute(1, 2, 0).numpy()
+
+
+def export_narrow(model, folder):
+    """With the FP16 checks at the least size that they allow."""
+    network = narrow(model, "paper" if model in EXPORTED_WITH_FUSION else "none")
+    checkpoints.save(
+        path := folder / "weights.safetensors", network, checkpoints.Header(model, {"fusion": network.fusion})
+    )
+    exporter._BUDGET = 0
+    return exporter.export_bundle(models.find(model)(path), folder / "bundle").folder
+
+
+def export_seeded(model, folder, references, seed):
+    """At the published size, with only what a small image on a CPU needs."""
+    state = runpy.run_path(str(references / "seeded_checkpoint.py"))["seeded_state"](model, seed)
+    torch.save({"params": state} if model.startswith("re") else state, path := folder / "weights.pth")
+    recipe = models.find(model)(path)
+    stages = [stage for stage in recipe.stages if not stage.name.endswith(TILE)]
+    return exporter.export_bundle(dataclasses.replace(recipe, stages=stages), folder / "bundle", ["fp32"]).folder
+
+
+def build_plans(folder: Path):
+    """For all sizes. This is already a worker, so the builder needs no process of its own."""
+    isolate.isolated = lambda doing, function, *arguments: function(*arguments)
+    return build_bundle(Bundle.open(folder), sm=89)
