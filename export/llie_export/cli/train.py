@@ -10,14 +10,15 @@ from typer import Option
 from llie.bundle import shipped
 from llie.cli.shell import Version, execute, new_app, notice
 from llie.errors import SettingError, require
-from llie_export.training.options import DECODERS, OWN_OPTIONS, PRETRAINED_RATE, TASKS, Options
+from llie_export import backbones
+from llie_export.training.options import ABLATIONS, BACKBONE_RATE, DECODERS, OWN_OPTIONS, PRETRAINED_RATE, Options
 
 app = new_app()
 
 
 @app.command()
 def train(
-    model: Annotated[str, typer.Argument(help=f"One of {', '.join(TASKS)}.")],
+    model: Annotated[str, typer.Argument(help=f"One of {', '.join(OWN_OPTIONS)}.")],
     data: Annotated[Path, Option(help="A folder with low/ and high/, whose files are matched by name.")],
     photos: Annotated[Path | None, Option(help="A folder of bright photos to darken. Default: the references.")] = None,
     night: Annotated[Path | None, Option(help="A folder of real dark photos without references.")] = None,
@@ -35,7 +36,7 @@ def train(
         Option(
             min=0,
             help=f"The peak learning rate. Default: {Options.rate} ({PRETRAINED_RATE} for --decoder vae), "
-            "or a quarter of that from weights.",
+            f"or a quarter of that from weights. For a backbone: {BACKBONE_RATE}, or {PRETRAINED_RATE} from weights.",
         ),
     ] = None,
     seed: Annotated[int, Option(min=0)] = Options.seed,
@@ -46,15 +47,22 @@ def train(
     window: Annotated[int, Option(min=16, max=768, help="rlpcm: the side of those examples.")] = Options.window,
     only: Annotated[str, Option(help="lite: train only the exposure, or only the image networks.")] = Options.only,
     hold_back: Annotated[bool, Option(help="Keep the validation scenes out of training.")] = Options.hold_back,
+    width: Annotated[int, Option(min=0, max=256, help="Backbones: start from scratch at this width.")] = Options.width,
+    ablation: Annotated[str, Option(help=f"Backbones: {', '.join(ABLATIONS)}.")] = Options.ablation,
+    depth_weight: Annotated[float, Option(min=0, help="Backbones: λ, the depth loss's weight.")] = Options.depth_weight,
     version: Version = False,
 ) -> None:
     """Train a model, on a GPU if there is one. The same command resumes an interrupted run."""
-    if model not in TASKS:
-        raise SettingError(f"Cannot train {model!r}. Choose from {', '.join(TASKS)}.")
+    if model not in OWN_OPTIONS:
+        raise SettingError(f"Cannot train {model!r}. Choose from {', '.join(OWN_OPTIONS)}.")
     if crop % 16:
         raise SettingError(f"--crop {crop} is not a multiple of 16. Try {crop // 16 * 16}.")
     if fine_tune and checkpoint:
         raise SettingError("--fine-tune and --checkpoint both name the starting weights. Give only one of them.")
+    if model in backbones.NAMES:
+        _check_backbone(checkpoint, fine_tune, width, crop, ablation, fusion)
+        if rate is None:
+            rate = PRETRAINED_RATE if checkpoint else BACKBONE_RATE
     start = shipped(f"{model}.safetensors") if fine_tune else checkpoint
     if decoder not in DECODERS:
         raise SettingError(f"Unknown decoder {decoder!r}. Choose from {', '.join(DECODERS)}.")
@@ -66,11 +74,26 @@ def train(
         data, photos, night, depth, teacher, start, fusion, steps, batch, crop, rate, seed, decoder, vae, perceptual
     )
     options = dataclasses.replace(options, encodes=encodes, window=window, only=only, hold_back=hold_back)
-    for name in (name for owner, names in OWN_OPTIONS.items() if owner != model for name in names):
+    options = dataclasses.replace(options, width=width, ablation=ablation, depth_weight=depth_weight)
+    for name in (name for names in OWN_OPTIONS.values() for name in names if name not in OWN_OPTIONS[model]):
         if (value := getattr(options, name)) != getattr(Options, name):
-            raise SettingError(f"The model {model} does not take --{'no-' * (value is False)}{name}. Leave it out.")
+            flag = "no-" * (value is False) + name.replace("_", "-")
+            raise SettingError(f"The model {model} does not take --{flag}. Leave it out.")
     path = require("llie_export.training.run", "export").train(model, options, out or Path("runs", model))
     notice(f"Wrote {path}. To make a bundle of it: llie-export {model} --checkpoint {path}")
+
+
+def _check_backbone(start: Path | None, fine_tune: bool, width: int, crop: int, ablation: str, fusion: bool) -> None:
+    if fine_tune:
+        raise SettingError("No backbone ships with weights for --fine-tune. Give the authors' with --checkpoint.")
+    if bool(start) == bool(width):
+        raise SettingError("A backbone starts from --checkpoint FILE, or from scratch at --width N. Give one of them.")
+    if width % 8:
+        raise SettingError(f"--width {width} is not a multiple of 8. Try {width // 8 * 8 + 8}.")
+    if crop < 32:
+        raise SettingError(f"--crop {crop} leaves a backbone's deepest level one pixel. Give 32 or more.")
+    if ablation and (ablation not in ABLATIONS or not fusion):
+        raise SettingError(f"--ablation {ablation} must be one of {', '.join(ABLATIONS)}, and needs fusion.")
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Read training folders, and hold some scenes back."""
 
 import hashlib
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,6 +13,7 @@ import torch
 
 from llie import pairs, photos
 from llie.errors import InputError
+from llie.files import by_number
 from llie.tensors import to_unit
 from llie_export.training import teacher
 
@@ -30,6 +32,8 @@ class Pair(NamedTuple):
     high: np.ndarray
     depth: np.ndarray | None
     """Relative inverse depth in 0..1, of any size."""
+    clip: str = ""
+    """The folder of which it is a frame. A clip's frames follow one another in order."""
 
 
 def _read(
@@ -75,22 +79,31 @@ def read_night(folder: Path, side: int) -> list[np.ndarray]:
     return dark
 
 
-def read_pairs(folder: Path, side: int, depth: Path | str | None, device: torch.device) -> list[Pair]:
-    """The pairs in low/ and high/. `depth` is a folder of maps or the name of a teacher."""
+def read_pairs(
+    folder: Path, side: int, depth: Path | str | None, device: torch.device, clips: bool = False
+) -> list[Pair]:
+    """The pairs in low/ and high/, whose subfolders may be `clips`. `depth` is a folder of maps or a teacher's name."""
     folders = [folder / "low", folder / "high", *([depth] if isinstance(depth, Path) else [])]
-    low_paths, high_paths, *depth_paths = zip(*pairs.match(*folders), strict=True)
+    matched = pairs.match(*folders)
+    if clips:
+        matched.sort(key=lambda paths: (paths[0].parent, by_number(paths[0].stem)))
+    low_paths, high_paths, *depth_paths = zip(*matched, strict=True)
     lows, highs = _read(low_paths, side), _read(high_paths, side)
     for path, low, high in zip(low_paths, lows, highs, strict=True):
         if low.shape != high.shape:
             raise InputError(f"{path} is {low.shape[1]}×{low.shape[0]}, and its reference is not. Pairs must align.")
+    names = [str(path.parent) if clips and path.parent != folders[0] else "" for path in low_paths]
+    for index, name in enumerate(names[1:], 1):
+        if name and name == names[index - 1] and lows[index].shape != lows[index - 1].shape:
+            raise InputError(f"{low_paths[index]} differs in size from the frame before. Give each clip a folder.")
     if depth is None:
-        return [Pair(low, high, None) for low, high in zip(lows, highs, strict=True)]
+        return [Pair(low, high, None, name) for low, high, name in zip(lows, highs, names, strict=True)]
     maps = (
         [m[..., 0] for m in _read(depth_paths[0], 1)] if depth_paths else teacher.depth_maps(highs, str(depth), device)
     )
     # The teacher's depth is relative, so only its shape within an image counts.
     scaled = [cv2.normalize(m.astype(np.float32), np.empty(0), 0, 1, cv2.NORM_MINMAX) for m in maps]
-    return list(map(Pair, lows, highs, scaled))
+    return list(map(Pair, lows, highs, scaled, names))
 
 
 def scenes(references: Sequence[np.ndarray]) -> np.ndarray:
@@ -109,6 +122,9 @@ def scenes(references: Sequence[np.ndarray]) -> np.ndarray:
 def split(items: Sequence[Pair]) -> tuple[list[Pair], list[Pair]]:
     """Training and validation pairs, with no scene in both. The seed plays no part, so that runs can be compared."""
     labels = scenes([pair.high for pair in items])
+    for index, (before, pair) in enumerate(itertools.pairwise(items)):
+        if pair.clip and pair.clip == before.clip:
+            labels[labels == labels[index + 1]] = labels[index]
     if len(distinct := np.unique(labels)) < 2:
         raise InputError("The pairs show only one scene. Give at least two, so that one can be held back.")
     held = np.isin(labels, np.random.default_rng(0).permutation(distinct)[: max(1, round(HELD_BACK * len(distinct)))])

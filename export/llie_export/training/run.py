@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ import torch
 
 from llie.bundle import sha256
 from llie.errors import SettingError
-from llie_export import checkpoints
+from llie_export import backbones, checkpoints
 from llie_export.training import data
 from llie_export.training.options import TASKS, Options
 from llie_export.training.trainer import STATE, Schedule, Task, Trainer, best_device, describe
@@ -36,18 +36,35 @@ class Setup(NamedTuple):
     """What the checkpoint needs to build the network again."""
 
 
+def _prepare(model: str, options: Options) -> Callable[[Material], Setup]:
+    """Read the starting weights, so that wrong ones are refused before the data is read."""
+    if model in backbones.NAMES:
+        torch.manual_seed(options.seed)
+        return pkgutil.resolve_name("llie_export.training.backbone:prepare")(model, options)
+    start = checkpoints.load(options.checkpoint, model) if options.checkpoint else None
+
+    def set_up(material: Material) -> Setup:
+        setup: Setup = pkgutil.resolve_name(TASKS[model])(material, options)
+        if start:
+            start.fill(setup.task.network)
+        return setup
+
+    return set_up
+
+
 def train(model: str, options: Options, folder: Path) -> Path:
     """Train, or resume the run in `folder`, and return the checkpoint."""
     path = folder / f"{model}.safetensors"
     if path.exists() and not (folder / STATE).exists():
         raise SettingError(f"{path} exists, and would be replaced. Name another folder with -o.")
-    start = checkpoints.load(options.checkpoint, model) if options.checkpoint else None
+    set_up = _prepare(model, options)
     device = best_device()
     torch.backends.cudnn.benchmark = True
     torch.set_flush_denormal(True)
 
     depth = (options.depth or options.teacher) if options.fusion and model != "rlpcm" else None
-    pairs = data.read_pairs(options.data, options.crop, depth, device)
+    clips = model in backbones.NAMES and backbones.find(model).video
+    pairs = data.read_pairs(options.data, options.crop, depth, device, clips)
     photos = data.read_photos(options.photos, options.crop) if options.photos else []
     night = data.read_night(options.night, options.crop) if options.night else []
     training, held_back = data.split(pairs)
@@ -57,17 +74,17 @@ def train(model: str, options: Options, folder: Path) -> Path:
     log.info("Training on the %s: %s.", "GPU" if device.type == "cuda" else "CPU", used)
 
     torch.manual_seed(options.seed)
-    setup: Setup = pkgutil.resolve_name(TASKS[model])(material, options)
-    if start:
-        start.fill(setup.task.network)
+    setup = set_up(material)
     identity: dict[str, Any] = {
-        name: value for name, value in dataclasses.asdict(options).items() if isinstance(value, int | float)
+        name: value
+        for name, value in dataclasses.asdict(options).items()
+        if isinstance(value, int | float) and (model in backbones.NAMES or name not in ("width", "depth_weight"))
     }
     identity |= setup.config | {"only": options.only or "all"}
     identity["data"] = data.fingerprint(
-        [*(image for pair in pairs for image in pair if image is not None), *photos, *night]
+        [*(image for pair in pairs for image in pair if isinstance(image, np.ndarray)), *photos, *night]
     )
-    identity["start"] = sha256(start.path)[:16] if start else "none"
+    identity["start"] = sha256(options.checkpoint)[:16] if options.checkpoint else "none"
     scores = Trainer(setup.task, Schedule(options.steps, options.rate), folder, identity).run()
 
     source = {"data": used, "run": ", ".join(f"{k} {v}" for k, v in identity.items())}
