@@ -34,7 +34,7 @@ from llie.video import formats
 from llie.video.sink import Sink
 from llie.video.source import Picture, Source, open_file
 from llie_export.networks import tone
-from video_clips import darken
+from llie_export.training.clips import darken
 
 HD = 1280, 720
 CAMERAS = [(4.0, 0), (8.0, 1), (8.0, 2), (16.0, 3), (16.0, 4), (24.0, 5)]

@@ -58,6 +58,8 @@ class History:
         self._time: float | None = None
         self._weight = 1.0
         self._values: dict[Hashable, Any] = {}
+        self.thumbnail: np.ndarray | None = None
+        """That of a stream's current frame."""
 
     @property
     def moving(self) -> bool:
@@ -76,7 +78,7 @@ class History:
             low, high = np.quantile(after - before, _MOST)
             fade = float(max(low, -high, LAG))
             self._weight = max(-math.expm1((self._time - time) / TIME_CONSTANT), 1 - LAG / fade)
-        self._time = time
+        self._time, self.thumbnail = time, thumbnail
         self.smooth("cells", cells)
 
     def smooth(self, name: str, value: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from llie.bundle import sha256, shipped
 from llie.manifest import TensorSpec
 from llie.pipelines.exposure import THUMBNAIL, thumbnail
 from llie.pipelines.lite import GRID, interpolation
-from llie.pipelines.temporal import BLOCK, Trust
+from llie.pipelines.temporal import BANDS, BLOCK, CUES
 from llie.tensors import from_unit
 from llie_export import checkpoints
 from llie_export.networks.detail import HALO, MULTIPLE
@@ -21,6 +21,7 @@ from llie_export.networks.temporal import Blend, Guide, Warp
 from llie_export.recipe import Recipe, StageRecipe
 
 WEIGHTS = shipped("lite.safetensors")
+TEMPORAL_WEIGHTS = shipped("temporal.safetensors")
 MAX_SIDE = 2048
 """The largest tile: a 1080p frame is one."""
 
@@ -98,9 +99,13 @@ def temporal_stages() -> list[StageRecipe]:
         return np.full((frame.shape[0] // BLOCK, frame.shape[1] // BLOCK, len(values)), values, np.float32)
 
     def blend_feed(frame: np.ndarray) -> dict[str, np.ndarray]:
-        trust = per_block(frame, 1.5, 4e-5, 4e-6, 1).transpose(2, 0, 1)[None]
-        return {"image": frame, "moved": np.roll(frame, 1, 1), "trust": trust}
+        memory, cues = (per_block(frame, *[0.5] * count).transpose(2, 0, 1)[None] for count in (BANDS, CUES))
+        strength = np.ones((1, 1, 1, 1), np.float32)
+        return {"image": frame, "moved": np.roll(frame, 1, 1), "memory": memory, "cues": cues, "strength": strength}
 
+    blend = Blend()
+    checkpoints.load(TEMPORAL_WEIGHTS, "temporal").fill(blend)
+    bands, cues = (TensorSpec("float32", (1, count, *blocks)) for count in (BANDS, CUES))
     return [
         stage(
             "unpack",
@@ -125,9 +130,9 @@ def temporal_stages() -> list[StageRecipe]:
         ),
         stage(
             "blend",
-            Blend(),
-            {"image": _IMAGE, "moved": _IMAGE, "trust": TensorSpec("float32", (1, len(Trust._fields), *blocks))},
-            {"average": _IMAGE, "measures": TensorSpec("float32", (1, 3, *blocks))},
+            blend.eval(),
+            {"image": _IMAGE, "moved": _IMAGE, "memory": bands, "cues": cues, "strength": _SCALAR},
+            {"average": _IMAGE, "weights": bands},
             blend_feed,
         ),
         stage("pack", Pack(), {"image": _IMAGE}, {"pixels": _PIXELS}, lambda frame: {"image": frame}),

@@ -149,6 +149,7 @@ def _split(image: Any, format: Format, bits: int | None) -> Photo:
         strip = Photo.split(_upright(samples, orientation), format, bits)
         start = image.height - top - rows if backwards else top
         place = np.s_[:, start : start + rows] if sideways else np.s_[start : start + rows]
+        assert strip.alpha is not None
         pixels[place], alpha[place] = strip.pixels, strip.alpha
     return Photo(pixels, alpha, bits, format)
 

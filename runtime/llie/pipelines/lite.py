@@ -55,7 +55,7 @@ class Lite(Pipeline[LiteSettings]):
         self._tiler = Tiler(largest, bundle.facts(Facts).halo, bundle.manifest.multiple, backend.lanes())
 
     def enhance(self, image: Tensor, settings: LiteSettings, history: History) -> Tensor:
-        small = thumbnail(image)
+        small = thumbnail(image) if history.thumbnail is None else history.thumbnail
         # The maps contain the gain, so it has no history of its own here: smoothed twice, it would lag.
         gain = np.full((1, 1, 1, 1), choose_gain(self.backend, small, settings, History()), np.float32)
         scene = self.backend.run("scene", {"thumbnail": small, "gain": gain})

@@ -255,7 +255,7 @@ def test_one_photo_imports_nothing_heavy(tmp_path):
 
 def turned_cut_out(path):
     """The costliest kind: 16 bits, hidden pixels within the visible ones, and an orientation."""
-    pixels = pyvips.Image.black(6000, 4000, bands=3) + [2000, 3000, 4000]
+    pixels = pyvips.Image.black(6000, 4000).new_from_image([10, 12, 16]) * 250
     image = pixels.bandjoin(pyvips.Image.xyz(6000, 4000)[0] % 100 != 50).cast("ushort").copy(interpretation="rgb16")
     image.set_type(pyvips.GValue.gint_type, "orientation", 3)
     image.tiffsave(path, compression="deflate", level=1)
