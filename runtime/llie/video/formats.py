@@ -1,5 +1,6 @@
 """The containers, what goes into each, and how clips, live sources and streams are named."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,7 +53,15 @@ class Encoding:
 
 
 def is_clip_name(path: Path) -> bool:
-    return path.suffix.lower() in BY_SUFFIX and not path.name.startswith(".")
+    return path.suffix.lower() in BY_SUFFIX and not path.name.startswith(".") and not _is_typescript(path)
+
+
+def _is_typescript(path: Path) -> bool:
+    """It shares its extension with MPEG-TS, whose packets start with a G."""
+    if find(path.suffix) is not TS or not (path.is_file() and os.access(path, os.R_OK)):
+        return False
+    with path.open("rb") as file:
+        return file.read(1) not in (b"G", b"")
 
 
 def find(suffix: str) -> Container | None:

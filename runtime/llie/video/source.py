@@ -22,6 +22,8 @@ from llie.video import formats
 from llie.video.pictures import Look, Unpacker
 
 log = logging.getLogger(__name__)
+# Without a handler, Python would print FFmpeg's own lines beside each error.
+logging.getLogger("libav").addHandler(logging.NullHandler())
 
 TIMEOUT = 10
 """Seconds of silence after which a live source counts as lost."""

@@ -1,5 +1,6 @@
 """Clips among photos, folders of frames, bad input, and the threads."""
 
+import logging
 import subprocess
 import sys
 import threading
@@ -24,7 +25,9 @@ def test_a_folder_of_photos_and_clips_resumes(run):
     save(Path("in/a.png"))
     for name in ("a.MP4", "a.avi", "b.mov", "c.mkv", "d.webm", "e.ts"):
         write(Path("in", name), numbered(8))
-    assert run("in")[1].startswith("7 enhanced")
+    Path("in/code.ts").write_text("let night = true;")
+    status, message = run("in")
+    assert status == 0 and message.startswith("7 enhanced") and "1 passed over" in message
     assert names("in_enhanced") == ["a.MP4", "a.avi.mp4", "a.png", "b.mp4", "c.mp4", "d.webm", "e.mp4"]
     assert "7 skipped" in run("in")[1]
     run("in/a.png", "in/b.mov", "-o", "out", "--format", "webm")
@@ -64,7 +67,8 @@ def test_a_wrong_call_writes_nothing(run, arguments, reason):
 
 @pytest.mark.parametrize("damage", ["cut", "cut at the last frame", "overwritten"])
 @pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv", ".webm", ".avi"])
-def test_a_damaged_clip_says_where_and_leaves_the_old_result(run, suffix, damage):
+def test_a_damaged_clip_says_where_and_leaves_the_old_result(run, monkeypatch, suffix, damage):
+    monkeypatch.setattr(logging.root, "handlers", [])  # As outside pytest.
     path = write(Path(f"a{suffix}"), noisy(), muxing={"movflags": "faststart"})
     content = bytearray(path.read_bytes())
     middle = len(content) // 2
@@ -76,6 +80,7 @@ def test_a_damaged_clip_says_where_and_leaves_the_old_result(run, suffix, damage
     Path("b.mkv").write_text("earlier")
     status, message = run(path, "-o", "b.mkv", "--overwrite")
     assert status == 1 and f"{path} is damaged or cut short after frame " in message
+    assert message.count("\n") == 1
     frame = int(message.split("after frame ")[1].split(",")[0])
     assert frame in (range(35, 40) if damage == "cut at the last frame" else range(14, 40 if suffix == ".avi" else 23))
     assert names() == [path.name, "b.mkv"] and Path("b.mkv").read_text() == "earlier"
