@@ -11,7 +11,7 @@ from lite_speed import PHOTO
 from llie import photos
 from llie.history import Cuts, History
 from llie.pipelines.exposure import thumbnail
-from llie.pipelines.temporal import warp
+from llie.pipelines.temporal import guide_for, warp
 from llie.windows import moments, windows
 from pictures import distance
 
@@ -137,10 +137,11 @@ def test_well_lit_footage_is_not_averaged(lite):
     assert distance(list(lite.stream(frames, gain=1))[-1], lite(frames[-1], gain=1)) == 0
 
 
-def test_the_warp_stage_matches_the_host_s(lite):
+def test_the_stages_match_the_host_s_shortcuts(lite):
     image, flow = VIEW / 255, np.random.default_rng(0).uniform(-5, 5, (24, 32, 2)).astype(np.float32)
     staged = lite.backend.run("warp", {"average": image, "flow": flow})["moved"]
     assert np.abs(staged - warp(lite.backend, image, flow)).mean() < 2e-4 < np.abs(staged - image).mean() / 10
+    assert distance(lite.backend.run("guide", {"image": image})["guide"], guide_for(lite.backend, image)) <= 1
 
 
 @pytest.mark.parametrize(

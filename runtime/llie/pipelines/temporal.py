@@ -63,7 +63,7 @@ class Average:
 
     def add(self, image: Tensor, strength: float) -> Tensor:
         """Take in an H×W×3 float32 image, which is not kept. Give the average, which the caller must not change."""
-        flow, cues = self._motion(to_host(self._backend.run("guide", {"image": image})["guide"]))
+        flow, cues = self._motion(guide_for(self._backend, image))
         if self._image is None:
             self._image, self._weights = copy(image), np.zeros((BANDS, *flow.shape[:2]), np.float32)
             return image
@@ -100,6 +100,12 @@ class Shot:
         if isinstance(image, np.ndarray):
             return cv2.convertScaleAbs(image, alpha=255)  # As the stage does, in a fraction of its time.
         return self._backend.run("pack", {"image": image}, ["pixels"] if on_device else [])["pixels"]
+
+
+def guide_for(backend: Backend, image: Tensor) -> np.ndarray:
+    if isinstance(image, np.ndarray):  # As the stage does, in a third of its time.
+        return cv2.convertScaleAbs(_halved(cv2.transform(image, np.full((1, 3), 85, np.float32))))
+    return to_host(backend.run("guide", {"image": image})["guide"])
 
 
 def warp(backend: Backend, image: Tensor, flow: np.ndarray) -> Tensor:
