@@ -52,13 +52,13 @@ def _map(batch: int | str, channels: int, divisor: int) -> TensorSpec:
 PIXELS = TensorSpec("uint8", ("H", "W", 3))
 IMAGE = _floats("H", "W", 3)
 LATENT = _map(1, 4, MULTIPLE)
-EXPOSED = {
-    "image": IMAGE,
+EXPOSURE = {
     "thumbnail": _floats(1, 3, THUMBNAIL, THUMBNAIL),
     "gain": _floats(1, 1, 1, 1),
     "rows": _floats(1, 1, "H", GRID),
     "columns": _floats(1, 1, GRID, "W"),
 }
+EXPOSED = {"image": IMAGE} | EXPOSURE
 
 
 class Latent(nn.Module):
@@ -159,10 +159,12 @@ def _stages(vae: Any, decoder: nn.Module, lcm: Lcm | None, arrays: dict[str, np.
     encode = Encode(encoder, isinstance(decoder, SmallDecoder)).eval()
     skips = {f"r{level}": _map(1, width, 2**level) for level, width in enumerate(vae.config.block_out_channels)}
     features = for_decoder = {"latent": LATENT, **skips}
+    pinned: tuple[str, ...] = ("finish",)
     if isinstance(decoder, SmallDecoder):
         decoder = rlpcm_decoders.folded(decoder)
         features = features | {"anchor": _map(1, 3, 1)}
-        for_decoder = features | {"anchor_latent": LATENT}
+        for_decoder = for_decoder | {"anchor_latent": LATENT, "anchor": features["anchor"]} | EXPOSURE
+        pinned += ("decoder.grader",)
     stage = functools.partial(StageRecipe, ranges=SIDES)
 
     def image(frame: np.ndarray) -> dict[str, np.ndarray]:
@@ -173,10 +175,12 @@ def _stages(vae: Any, decoder: nn.Module, lcm: Lcm | None, arrays: dict[str, np.
         return {"image": frame, **anchor_inputs(thumbnail(frame), gain, frame.shape, frame.shape)}
 
     def encoded(frame: np.ndarray) -> dict[str, np.ndarray]:
-        outputs = encode(*map(torch.tensor, exposed(frame).values()))
+        known = exposed(frame)
+        outputs = encode(*map(torch.tensor, known.values()))
+        known |= {name: tensor.numpy() for name, tensor in zip(features, outputs, strict=True)}
         # z̄ differs from z, which only the small decoder takes too.
-        tensors = outputs[0] + 0.1, *outputs[1:], outputs[0]
-        return {name: tensor.numpy() for name, tensor in zip(for_decoder, tensors, strict=False)}
+        known |= {"latent": known["latent"] + 0.1, "anchor_latent": known["latent"]}
+        return {name: known[name] for name in for_decoder}
 
     def pixels(frame: np.ndarray) -> dict[str, np.ndarray]:
         return {"pixels": Pack()(torch.tensor(frame)).numpy()}
@@ -184,7 +188,7 @@ def _stages(vae: Any, decoder: nn.Module, lcm: Lcm | None, arrays: dict[str, np.
     yield stage("unpack", Unpack(), {"pixels": PIXELS}, {"image": IMAGE}, pixels, fp32_modules=("",))
     yield stage("encode", encode, EXPOSED, features, exposed, fp32_modules=("anchor",), internal=tuple(skips))
     decode, outputs = Decode(decoder), {"image": IMAGE, "mean": _floats(1)}
-    yield stage("decode", decode, for_decoder, outputs, encoded, fp32_modules=("finish",), internal=tuple(skips))
+    yield stage("decode", decode, for_decoder, outputs, encoded, fp32_modules=pinned, internal=tuple(skips))
     yield stage("pack", Pack(), {"image": IMAGE}, {"pixels": PIXELS}, image, fp32_modules=("",))
     if lcm is not None:
         latent = Latent(encoder).eval()

@@ -16,7 +16,7 @@ from llie_export.networks.rlpcm_small import Projection, SmallDecoder
 from llie_export.networks.rlpcm_vae import Encoder, LightingDecoder
 
 DECODERS = {"small": SmallDecoder, "vae": LightingDecoder}
-DEFAULT_DECODER = "vae"
+DEFAULT_DECODER = "small"
 WEIGHTS = shipped("rlpcm.safetensors")
 """Of the small decoder."""
 
@@ -25,13 +25,8 @@ def choose(decoder: str | None, checkpoint: Path | None) -> tuple[str, Checkpoin
     """The decoder's name, and its weights. Only the VAE's own decoder can do without."""
     if decoder not in (None, *DECODERS):
         raise SettingError(f"Unknown decoder {decoder!r}. Choose from {', '.join(DECODERS)}.")
-    if checkpoint is None:
-        if (decoder or DEFAULT_DECODER) == "vae":
-            return "vae", None
-        if not WEIGHTS.exists():
-            raise SettingError(
-                "The small decoder has no shipped weights. Give --checkpoint from llie-train rlpcm, or --decoder vae."
-            )
+    if checkpoint is None and (decoder or DEFAULT_DECODER) == "vae":
+        return "vae", None
     trained = checkpoints.load(checkpoint or WEIGHTS, "rlpcm")
     held = str(trained.header.config.get("decoder"))
     if held not in DECODERS:
@@ -56,7 +51,8 @@ def build(name: str, vae: Any, trained: Checkpoint | None) -> nn.Module:
     if trained is not None:
         if trained.header.config.get("encoder") not in (None, fingerprint(vae)):
             raise BundleError(
-                f"{trained.path} was trained on another VAE's encoder. Give that VAE as --vae, or train on this one."
+                f"{trained.path} was trained on another VAE's encoder. "
+                "Give that VAE as --vae, train a decoder on this one, or give --decoder vae without a checkpoint."
             )
         trained.fill(decoder)
     return decoder
@@ -67,9 +63,8 @@ def folded(decoder: SmallDecoder) -> SmallDecoder:
     """A copy whose projections are plain convolutions, so that its graph has constant weights."""
 
     def fold(projection: Projection) -> nn.Conv2d:
-        weight = projection.linear.weight / projection.deviation
-        layer = nn.Conv2d(weight.shape[1], weight.shape[0], 1)
-        layer.load_state_dict({"weight": weight[..., None, None], "bias": -(weight @ projection.mean)})
+        layer = nn.Conv2d(len(projection.mean), len(projection.weight), 1)
+        layer.load_state_dict(projection.kernel())
         return layer
 
     result = copy.deepcopy(decoder)

@@ -26,7 +26,7 @@ class Encoded(NamedTuple):
     latent: np.ndarray
     """z."""
     features: dict[str, Tensor]
-    """r, by the names of the decoder's inputs. It stays on the device."""
+    """The decoder's other inputs, by name. r stays on the device."""
 
 
 def anchor_inputs(small: np.ndarray, gain: float, size: tuple[int, ...], padded: tuple[int, ...]) -> dict[str, Any]:
@@ -100,11 +100,12 @@ class Rlpcm(Pipeline[RlpcmSettings]):
     def encode(self, dark: Frame, small: np.ndarray, gain: float) -> Encoded:
         """E of the anchor. `small` is the image's thumbnail."""
         stages = self.bundle.manifest.stages
-        inputs = {"image": dark.padded, **anchor_inputs(small, gain, dark.pixels.shape, dark.padded.shape)}
-        features = self.backend.run("encode", inputs, keep=stages["encode"].outputs.keys() - {"latent"})
+        exposure = anchor_inputs(small, gain, dark.pixels.shape, dark.padded.shape)
+        keep = stages["encode"].outputs.keys() - {"latent"}
+        features = self.backend.run("encode", {"image": dark.padded, **exposure}, keep)
         latent = finite(features.pop("latent"), "encode")
         if "anchor_latent" in stages["decode"].inputs:
-            features["anchor_latent"] = latent
+            features |= {"anchor_latent": latent, **exposure}
         return Encoded(latent, features)
 
     def decode(self, latent: np.ndarray, features: Mapping[str, Tensor], like: Tensor) -> Tensor:

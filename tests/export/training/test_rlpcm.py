@@ -12,12 +12,15 @@ import torchvision
 from safetensors.torch import load_file, save_file
 
 import llie
+from llie.pipelines.exposure import thumbnail
+from llie.pipelines.rlpcm import anchor_inputs
 from llie_export import checkpoints
 from llie_export.cli.train import app, main
 from llie_export.exporter import export_bundle
 from llie_export.models import rlpcm_decoders
 from llie_export.models.rlpcm import recipe
 from llie_export.models.rlpcm_sources import load_vae
+from llie_export.networks.rlpcm_small import Exposed
 from llie_export.networks.rlpcm_vae import Encoder
 from llie_export.training import trainer
 from llie_export.training.rlpcm import DecoderTask
@@ -39,7 +42,7 @@ def vae(rlpcm_model):
 @pytest.fixture(scope="module")
 def arguments(vae, tmp_path_factory):
     folder = save_pairs(tmp_path_factory.mktemp("pairs"), 12, (32, 48))
-    return "rlpcm", "--data", folder, "--vae", vae, "--crop", 16, "--batch", 4, "--steps", 3
+    return "rlpcm", "--data", folder, "--vae", vae, "--crop", 16, "--batch", 4, "--steps", 3, "--encodes", 9
 
 
 @pytest.fixture
@@ -54,7 +57,10 @@ def trained(arguments, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Encoder, "forward", colour_latent)
-        app([*map(str, arguments), "-o", str(folder), "--steps", "50", "--batch", "8"], standalone_mode=False)
+        app(
+            [*map(str, arguments), "-o", str(folder), "--steps", "90", "--batch", "8", "--encodes", "24"],
+            standalone_mode=False,
+        )
     return folder / "rlpcm.safetensors"
 
 
@@ -73,14 +79,19 @@ def same(first, second):
     return all(torch.equal(first[name], second[name]) for name in first)
 
 
+def expose(image, gain):
+    size = image.shape[:2]
+    return Exposed(anchor(image, gain), *map(torch.tensor, anchor_inputs(thumbnail(image), gain, size, size).values()))
+
+
 def test_the_small_decoder_learns_and_follows_the_latent(networks):
     encoder, decoder = networks
     low, high = (image.astype(np.float32)[..., ::-1] / 255 for image in scene(99, (32, 48)))
-    exposed, target = anchor(low, high.mean() / low.mean()), anchor(high, 1.0)
-    latent, skips = colour_latent(encoder, exposed)
+    inputs, target = expose(low, high.mean() / low.mean()), anchor(high, 1.0)
+    latent, skips = colour_latent(encoder, exposed := inputs.anchor)
 
     def decoded(image):
-        return decoder(colour_latent(encoder, image)[0], skips, exposed, latent)
+        return decoder(colour_latent(encoder, image)[0], skips, latent, *inputs)
 
     def error(image):
         return (image - target).square().mean()
@@ -97,10 +108,11 @@ def test_its_bundle_takes_the_prior_as_pytorch_does(vae, trained, networks, tmp_
     bundle = export_bundle(recipe(vae=vae, prior=False, checkpoint=trained), tmp_path / "bundle")
     encoder, decoder = networks
     image = scene(7, (64, 72))[0].astype(np.float32) / 255
-    latent, skips = encoder(exposed := anchor(image, 6.0))
+    exposed = expose(image, 6.0)
+    latent, skips = encoder(exposed.anchor)
     refined = latent.numpy() + np.float32(0.3)
     plain, guided = (
-        decoder(z, skips, exposed, latent)[0].permute(1, 2, 0).clamp(0, 1) for z in (latent, torch.tensor(refined))
+        decoder(z, skips, latent, *exposed)[0].permute(1, 2, 0).clamp(0, 1) for z in (latent, torch.tensor(refined))
     )
     with llie.load(bundle.folder, "cpu") as enhancer:
         np.testing.assert_allclose(enhancer(image, gain=6.0), plain, atol=1e-4)
@@ -118,21 +130,17 @@ def test_its_bundle_takes_the_prior_as_pytorch_does(vae, trained, networks, tmp_
     assert ir.DataType.FLOAT16 not in {value.dtype for value in needed}
 
 
-def test_the_weights_decide_the_decoder(vae, trained, tmp_path, monkeypatch):
+def test_the_weights_decide_the_decoder(vae, trained):
     def source(**options):
         return recipe(vae=vae, prior=False, **options).source["decoder"]
 
     with pytest.raises(llie.SettingError, match="holds the small decoder"):
         source(decoder="vae", checkpoint=trained)
-    monkeypatch.setattr(rlpcm_decoders, "DEFAULT_DECODER", "small")
-    monkeypatch.setattr(rlpcm_decoders, "WEIGHTS", tmp_path / "shipped.safetensors")
-    for options in ({}, {"decoder": "small"}):
-        with pytest.raises(llie.SettingError, match="no shipped weights"):
-            source(**options)
-    shutil.copy(trained, rlpcm_decoders.WEIGHTS)
-    assert source() == "small, from shipped.safetensors"
+    assert source(checkpoint=trained) == "small, from rlpcm.safetensors"
     assert source(decoder="vae") == "vae, with untrained fusion"
-    assert trained.stat().st_size < 10e6
+    # The default is the shipped decoder, which learnt from another encoder than this tiny one.
+    with pytest.raises(llie.BundleError, match=r"another VAE.*--decoder vae"):
+        source()
 
 
 def test_weights_for_another_encoder_are_refused(vae, trained, tmp_path):
@@ -146,8 +154,8 @@ def test_a_resumed_run_encodes_nothing_and_ends_as_a_whole_one(train, tmp_path, 
     passes, forward = [], Encoder.forward
     monkeypatch.setattr(Encoder, "forward", lambda self, image: passes.append(1) or forward(self, image))
     assert train("whole")[0] == 0
-    # The anchor and the target of 12 pairs, and of the 11 training references darkened.
-    assert len(passes) == 2 * (12 + 11)
+    # The anchor and the target of nine training examples, and of as many held back. Equal ones are encoded once.
+    assert 2 * 9 < len(passes) <= 2 * (9 + 9)
     with monkeypatch.context() as patch:
         patch.setattr(trainer, "_SAVE_SECONDS", -1)
         steps, losses = iter([True]), DecoderTask.losses
@@ -204,6 +212,7 @@ def test_the_perceptual_term_counts(train, tmp_path, monkeypatch):
     [
         (["rlpcm", "--no-fusion"], "rlpcm does not take --no-fusion"),
         (["rlpcm", "--decoder", "large"], "Choose from small, vae"),
+        (["lite", "--encodes", "5"], "lite does not take --encodes"),
         (["lite", "--decoder", "vae"], "lite does not take --decoder"),
         (["lite", "--perceptual", "1"], "lite does not take --perceptual"),
     ],
