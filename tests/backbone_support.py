@@ -10,7 +10,7 @@ import torch
 from llie.backends.tensorrt import isolate
 from llie.backends.tensorrt.build import build_bundle
 from llie.bundle import Bundle
-from llie.pipelines.backbone import TILE
+from llie.pipelines.backbone import SURVEY, TILE
 from llie_export import backbones, checkpoints, exporter, models
 from llie_export.backbones import cidnet, dp3df, restormer, retinexformer, sdsd, snr, stablellve
 from llie_export.backbones.fused import Fused
@@ -53,6 +53,10 @@ def eager(network, frames):
     return network(planes[None])[0, :, :height, :width].clamp(0, 1).permute(1, 2, 0).numpy()
 
 
+def _for_whole_images(recipe):
+    return dataclasses.replace(recipe, stages=[s for s in recipe.stages if not s.name.endswith((TILE, SURVEY))])
+
+
 def export_narrow(model, folder):
     """With the FP16 checks at the least size that they allow."""
     network = narrow(model, "paper" if model in EXPORTED_WITH_FUSION else "none")
@@ -60,16 +64,16 @@ def export_narrow(model, folder):
         path := folder / "weights.safetensors", network, checkpoints.Header(model, {"fusion": network.fusion})
     )
     exporter._BUDGET = 0
-    return exporter.export_bundle(models.find(model)(path), folder / "bundle").folder
+    recipe = models.find(model)(path)
+    # HVI-CIDNet's stage for tiles would take a minute more, and StableLLVE's has the same parts.
+    return exporter.export_bundle(_for_whole_images(recipe) if model == "cidnet" else recipe, folder / "bundle").folder
 
 
 def export_seeded(model, folder, references, seed):
     """At the published size, with only what a small image on a CPU needs."""
     state = runpy.run_path(str(references / "seeded_checkpoint.py"))["seeded_state"](model, seed)
     torch.save({"params": state} if model.startswith("re") else state, path := folder / "weights.pth")
-    recipe = models.find(model)(path)
-    stages = [stage for stage in recipe.stages if not stage.name.endswith(TILE)]
-    return exporter.export_bundle(dataclasses.replace(recipe, stages=stages), folder / "bundle", ["fp32"]).folder
+    return exporter.export_bundle(_for_whole_images(models.find(model)(path)), folder / "bundle", ["fp32"]).folder
 
 
 def build_plans(folder: Path):

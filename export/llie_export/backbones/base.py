@@ -35,6 +35,8 @@ class Backbone:
     pixels: int = 1920 * 1088
     """Larger images run in tiles, which keeps memory under 8 GB and every tensor under 2³¹ elements."""
     tile: int = 1024
+    survey: int = 0
+    """If its statistics take little memory but suffer from sampling: the longest side at which they are measured."""
     mend: Callable[[Any], None] = _unchanged
     """Changes that training needs. They keep the parameters."""
     rewrite: Callable[[Any], None] = _unchanged

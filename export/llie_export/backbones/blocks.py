@@ -38,6 +38,19 @@ class Gelu(nn.Module):
         return x * ((x / 2**0.5).erf() + 1) * 0.5
 
 
+class Unshuffle(nn.Module):
+    """Pixel-unshuffle. PyTorch's export hides the batch size, which TensorRT then takes to be in the thousands."""
+
+    def __init__(self, factor: int) -> None:
+        super().__init__()
+        self.factor = factor
+
+    def forward(self, x: Tensor) -> Tensor:
+        (count, channels, height, width), step = x.shape, self.factor
+        cells = x.reshape(count, channels, height // step, step, width // step, step).permute(0, 1, 3, 5, 2, 4)
+        return cells.reshape(count, channels * step**2, height // step, width // step)
+
+
 class Residual(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from llie_export.backbones.base import Backbone, State, length, swap
 from llie_export.backbones.blocks import SLOPE, Leaky, Residual, Shuffled, conv
 from llie_export.backbones.whole import InstanceNorm
-from llie_export.backbones.winograd import Spread, Winograd, from_blocks, to_blocks
+from llie_export.backbones.winograd import FastLeaky, Spread, Winograd, from_blocks, to_blocks
 from llie_export.networks.layers import Precise
 
 _FRAMES, _SCALE = 3, 4
@@ -106,6 +106,7 @@ def _build(state: State) -> Dp3df:
 def _rewrite(network: Dp3df) -> None:
     swap(network, "InstanceNorm2d", lambda _: InstanceNorm())
     swap(network, "Filters", FastFilters)
+    network.set_submodule("HRconv3", FastLeaky(network.HRconv3))
 
 
 BACKBONE = Backbone(
@@ -117,6 +118,7 @@ BACKBONE = Backbone(
     halo=192,
     frames=_FRAMES,
     video=True,
-    tile=1408,
+    tile=1280,
+    survey=6144,
     rewrite=_rewrite,
 )

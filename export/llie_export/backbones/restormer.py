@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from llie_export.backbones.attention import ChannelNorm, Gated, Transposed, parts
 from llie_export.backbones.base import Backbone, swap
-from llie_export.backbones.blocks import Gelu
+from llie_export.backbones.blocks import Gelu, Unshuffle
 
 
 class BiasFreeNorm(nn.Module):
@@ -39,6 +39,7 @@ def _feed_forward(layer: Any) -> nn.Module:
 
 def _rewrite(network: Restormer) -> None:
     swap(network, "LayerNorm", _norm)
+    swap(network, "PixelUnshuffle", lambda layer: Unshuffle(layer.downscale_factor))
     swap(network, "Attention", _attention)
     swap(network, "FeedForward", _feed_forward)
 

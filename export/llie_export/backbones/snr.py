@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from llie_export.backbones.base import Backbone, State, length
-from llie_export.backbones.blocks import Leaky, Shuffled, conv, joined, residuals, stem
+from llie_export.backbones.blocks import Leaky, Shuffled, Unshuffle, conv, joined, residuals, stem
 from llie_export.backbones.whole import Sample
 from llie_export.networks.layers import Precise, Statistic
 
@@ -75,10 +75,11 @@ class Layer(nn.Module):
 class Transformer(nn.Module):
     def __init__(self, width: int, layers: int) -> None:
         super().__init__()
+        self.cut = Unshuffle(_PATCH)
         self.layer_stack = nn.ModuleList(Layer(width * _PATCH**2) for _ in range(layers))
 
     def forward(self, x: Tensor, trusted: Tensor) -> Tensor:
-        patches = F.pixel_unshuffle(x, _PATCH)
+        patches = self.cut(x)
         tokens = patches.flatten(2).mT
         for layer in self.layer_stack:
             tokens = layer(tokens, trusted)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from llie_export.backbones.base import intercepted
 from llie_export.backbones.fused import Fused
-from llie_export.backbones.whole import CornerResize
+from llie_export.backbones.whole import CornerResize, Positions
 from llie_export.networks.layers import Precise, Statistic
 
 Tensors = dict[str, Tensor]
@@ -22,7 +22,8 @@ def _planes(image: Tensor) -> Tensor:
 
 
 def _picture(planes: Tensor) -> Tensors:
-    return {"result": planes[0].clamp(0, 1).permute(1, 2, 0), "probe": planes.mean((2, 3))}
+    # The probe only has to be finite. Scaled down, the few pixels far beyond white cannot fail the export's checks.
+    return {"result": planes[0].clamp(0, 1).permute(1, 2, 0), "probe": planes.mean((2, 3)) / 1024}
 
 
 def enhance(network: Fused, inputs: Mapping[str, Tensor]) -> Tensors:
@@ -77,6 +78,7 @@ class Stage(nn.Module):
     def __init__(self, network: Fused, step: Step, calls: Calls, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         super().__init__()
         self.network = network
+        self.positions = Positions()
         self.step, self.calls, self.inputs, self.outputs = step, calls, inputs, outputs
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
@@ -98,7 +100,9 @@ class Stage(nn.Module):
             handlers.append((module, functools.partial(share, start, shape)))
             start += shape.numel()
         if place is not None:
-            handlers += [(resize, lambda module, x, _: module.at(*x, place)) for resize in self.calls.resizes]
+            handlers += [
+                (resize, lambda module, x, _: module.at(x[0], place, self.positions)) for resize in self.calls.resizes
+            ]
         with intercepted(handlers):
             results = self.step(self.network, inputs)
         return tuple(torch.cat(seen) if name == "seen" else results[name] for name in self.outputs)

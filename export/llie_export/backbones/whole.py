@@ -46,11 +46,11 @@ class InstanceNorm(nn.Module):
 class Positions(Precise):
     def forward(self, length: int, scale: float, start: Tensor, whole: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For each new pixel along one axis, the old ones on either side and the weight of the second."""
-        count = length * 2 if scale > 1 else length // 2
-        start, whole = start * number(length), whole * number(length)
-        step = (whole - 1) / (whole * scale - 1).clamp(min=1)
+        count, old = length * 2 if scale > 1 else length // 2, number(length)
+        start, whole = start * old, whole * old
+        step = (whole - 1) / (whole * scale - 1)
         position = ((torch.arange(count) + start * scale) * step - start).clamp(min=0)
-        first, last = position.floor(), number(length) - 1
+        first, last = position.floor(), old - 1
         return first.minimum(last).long(), (first + 1).minimum(last).long(), position - first
 
 
@@ -60,19 +60,17 @@ class CornerResize(nn.Module):
     def __init__(self, scale: float) -> None:
         super().__init__()
         self.scale = scale
-        self.positions = Positions()
 
     def forward(self, x: Tensor) -> Tensor:
-        size = [side * 2 if self.scale > 1 else side // 2 for side in x.shape[2:]]
         if self.scale > 1:
             return F.interpolate(x, scale_factor=2.0, mode="bilinear", align_corners=True)
-        return F.interpolate(x, size, mode="bilinear", align_corners=True)
+        return F.interpolate(x, [side // 2 for side in x.shape[2:]], mode="bilinear", align_corners=True)
 
-    def at(self, x: Tensor, place: Tensor) -> Tensor:
+    def at(self, x: Tensor, place: Tensor, positions: Positions) -> Tensor:
         """`place` is 2×2: for rows and for columns, the tile's start and the image's length, in tile lengths."""
         # Gathering columns is the slow step, so it gets the smaller tensor.
         for axis in (3, 2) if self.scale > 1 else (2, 3):
-            first, second, weight = self.positions(x.shape[axis], self.scale, place[axis - 2, 0], place[axis - 2, 1])
+            first, second, weight = positions(x.shape[axis], self.scale, place[axis - 2, 0], place[axis - 2, 1])
             before, after = x.index_select(axis, first), x.index_select(axis, second)
             x = before + (after - before) * (weight if axis == 3 else weight[:, None])
         return x

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from llie_export.backbones.blocks import SLOPE, Leaky
+
 _SPREAD = torch.tensor([[1.0, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]])
 _KERNEL = torch.tensor([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 _GATHER = torch.tensor([[1.0, 1, 1, 0], [0, 1, -1, -1]])
@@ -43,8 +45,20 @@ class Winograd(nn.Module):
 
 def to_blocks(x: Tensor) -> Tensor:
     """1×C×H×W to 4×T×C."""
-    return F.pixel_unshuffle(x, 2).reshape(x.shape[1], 4, -1).permute(1, 2, 0)
+    _, channels, height, width = x.shape
+    return x.reshape(channels, height // 2, 2, width // 2, 2).permute(2, 4, 1, 3, 0).reshape(4, -1, channels)
 
 
 def from_blocks(x: Tensor, height: int, width: int) -> Tensor:
-    return F.pixel_shuffle(x.permute(2, 0, 1).reshape(1, 4 * x.shape[2], height // 2, width // 2), 2)
+    cells = x.reshape(2, 2, height // 2, width // 2, x.shape[2]).permute(2, 0, 3, 1, 4)
+    return cells.reshape(1, height, width, x.shape[2]).permute(0, 3, 1, 2)
+
+
+class FastLeaky(nn.Module):
+    def __init__(self, layer: Leaky) -> None:
+        super().__init__()
+        assert layer.bias is not None
+        self.spread, self.layer = Spread(), Winograd(layer.weight, layer.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return from_blocks(F.leaky_relu(self.layer(self.spread(x)), SLOPE), *x.shape[2:])

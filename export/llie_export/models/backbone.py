@@ -12,7 +12,7 @@ import torch
 from llie.bundle import Bundle, sha256, shipped
 from llie.errors import SettingError
 from llie.manifest import TensorSpec
-from llie.pipelines.backbone import FRAME, NETWORK, TILE
+from llie.pipelines.backbone import FRAME, NETWORK, SURVEY, TILE
 from llie_export.backbones import loading, stages
 from llie_export.backbones.fused import Fused
 from llie_export.frames import dark
@@ -56,6 +56,7 @@ def _specs(tensors: Mapping[str, torch.Tensor]) -> dict[str, TensorSpec]:
 @torch.no_grad()
 def _step_stages(name: str, network: Fused, step: stages.Step, feed: Feed) -> list[StageRecipe]:
     """One stage for whole images and tiles alike, or one for each."""
+    kind = network.kind
     sample = feed(dark((_SAMPLE, _SAMPLE)))
     calls = stages.Calls(network, step, sample)
     count = sum(shape.numel() for shape in calls.statistics.values())
@@ -64,9 +65,11 @@ def _step_stages(name: str, network: Fused, step: stages.Step, feed: Feed) -> li
 
     def stage(name: str, takes: list[str], measures: bool) -> StageRecipe:
         inputs = _specs(sample) | {extra: extras[extra] for extra in takes}
-        outputs = _specs(calls.outputs) | ({"seen": extras["statistics"]} if measures else {})
-        precise = [*calls.precise, *(calls.statistics if measures else ())]
-        precise += [resize.positions for resize in calls.resizes if "place" in takes]
+        outputs = {} if name == SURVEY else _specs(calls.outputs)
+        precise = [names[module] for module in calls.precise if outputs] + ["positions"] * ("place" in takes)
+        if measures:
+            outputs["seen"] = extras["statistics"]
+            precise += [names[module] for module in calls.statistics]
 
         def full_feed(frame: np.ndarray) -> dict[str, np.ndarray]:
             tensors = feed(frame)
@@ -85,13 +88,15 @@ def _step_stages(name: str, network: Fused, step: stages.Step, feed: Feed) -> li
             inputs,
             outputs,
             full_feed,
-            ranges=dict.fromkeys("HW", (2 * network.kind.multiple, network.kind.side)),
-            fp32_modules=tuple(names[module] for module in precise),
+            ranges=dict.fromkeys("HW", (2 * kind.multiple, kind.survey if name == SURVEY else kind.side)),
+            fp32_modules=tuple(precise),
             internal=tuple(name for name in inputs | outputs if name.startswith("level")),
             sums=measures,
             sensitive=True,
         )
 
+    if kind.survey:
+        return [stage(name, ["statistics", "shared"], True), stage(SURVEY, [], True)]
     if not calls.need_tile_stage:
         return [stage(name, ["statistics", "shared"] if count else [], bool(count))]
     takes = [extra for extra, needed in (("statistics", count), ("place", calls.resizes)) if needed]

@@ -1,7 +1,7 @@
 """A published network: on the whole image where that fits, or else on tiles that share one survey's statistics."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -18,6 +18,9 @@ from llie.tensors import Tensor, empty, finite, from_unit, pad, round_up, to_hos
 
 NETWORK, FRAME = "network", "frame"
 """The second is optional. It gives one frame's features, which the first takes for every frame of its window."""
+SURVEY = "survey"
+"""An optional stage that gives only the statistics, and takes far larger images than the network."""
+_SURVEY_PIXELS = 25_000_000
 TILE = "_tile"
 """Ends the name of a stage's twin for tiles, where one graph cannot serve both."""
 
@@ -26,7 +29,7 @@ Described = dict[int, tuple[Tensor, dict[str, Tensor]]]
 
 
 class BackboneSettings(Settings, frozen=True):
-    tile: Annotated[int, msgspec.Meta(ge=256)] | None = None
+    tile: int | None = None
     """The longest side that runs at once. Less takes less memory."""
 
 
@@ -48,7 +51,10 @@ class Backbone(Pipeline[BackboneSettings]):
     def settings(self, options: Mapping[str, Any]) -> BackboneSettings:
         if given := [name for name in ("gain", "ev") if options.get(name) is not None]:
             raise SettingError(f"{self.bundle.manifest.model} chooses the exposure itself. Leave {given[0]} out.")
-        return super().settings(options)
+        settings, least = super().settings(options), 4 * self._facts.halo
+        if settings.tile is not None and settings.tile < least:
+            raise SettingError(f"tile={settings.tile} leaves no room for the tiles to overlap. Give {least} or more.")
+        return settings
 
     def enhance(self, image: Tensor, settings: BackboneSettings, history: History) -> Tensor:
         return self.enhance_window([image] * self.bundle.manifest.frames, settings, history)
@@ -72,7 +78,7 @@ class Backbone(Pipeline[BackboneSettings]):
     def _in_tiles(self, window: Sequence[Tensor], side: int) -> Tensor:
         image, multiple = window[len(window) // 2], self.bundle.manifest.multiple
         height, width, _ = image.shape
-        halo = min(self._facts.halo, side // 4 // multiple * multiple)
+        halo = self._facts.halo
         plan = tiles.plan(height, width, side, halo, multiple)
         distinct = {id(frame): to_host(frame) for frame in window}
 
@@ -80,10 +86,15 @@ class Backbone(Pipeline[BackboneSettings]):
             parts = {key: cut(frame) for key, frame in distinct.items()}
             return [parts[id(frame)] for frame in window]
 
-        # The survey has the tiles' size, so it needs no further memory and no further plan.
         size = self._padded(*(span.length for span in plan[0]))
         statistics: dict[Hashable, Tensor] = {}
-        if any("seen" in stage.outputs for stage in self._stages.values()):
+        if SURVEY in self._stages:
+            extent, names = self._extent(height, width), self._stages[SURVEY].inputs
+            frames = views(lambda frame: to_unit(mosaic(frame, extent, multiple)))
+            statistics[NETWORK, 0] = self.backend.run(SURVEY, dict(zip(names, frames, strict=True)))["seen"]
+            del frames
+        elif any("seen" in stage.outputs for stage in self._stages.values()):
+            # At the tiles' size, it needs no further memory and no further plan.
             self._network(views(lambda frame: mosaic(frame, size, multiple)), {}, statistics)
         result = np.zeros(image.shape, image.dtype)
         for rows, columns in plan:
@@ -132,6 +143,11 @@ class Backbone(Pipeline[BackboneSettings]):
     def _padded(self, height: int, width: int) -> tuple[int, int]:
         least, multiple = self._stages[NETWORK].ranges["H"][0], self.bundle.manifest.multiple
         return max(least, round_up(height, multiple)), max(least, round_up(width, multiple))
+
+    def _extent(self, height: int, width: int) -> tuple[int, int]:
+        """As much of an image as the survey stage takes."""
+        most = self.bundle.largest(SURVEY)
+        return self._padded(min(height, most, _SURVEY_PIXELS // min(width, most)), min(width, most))
 
     def _floats(self, frame: Tensor) -> Tensor:
         pixels = pad(frame, *self._padded(*frame.shape[:2]), "reflect")

@@ -16,4 +16,4 @@ def _picks(length: int, count: int, multiple: int) -> np.ndarray:
     index = np.arange(count)
     middle = np.minimum(index // PATCH * PATCH + PATCH / 2, count)
     skipped = (max(length - count, 0) * middle / count).astype(int) // multiple * multiple
-    return np.minimum(index + skipped, length - 1)
+    return np.pad(np.arange(length), (0, max(count - length, 0)), "reflect")[index + skipped]

@@ -8,7 +8,7 @@ from llie_export import backbones
 from llie_export.backbones import cidnet, snr
 from llie_export.backbones.deformable import Deformable, Sampled
 from llie_export.backbones.fused import Fused
-from llie_export.backbones.whole import CornerResize
+from llie_export.backbones.whole import CornerResize, Positions
 from llie_export.training.options import ABLATIONS
 
 
@@ -77,6 +77,6 @@ def test_an_untrusted_patch_has_its_score_replaced(trusted):
 @pytest.mark.parametrize("scale", [2, 0.5])
 def test_a_placed_tile_is_resized_as_in_the_whole_image(scale):
     resize, image = CornerResize(scale), torch.randn(1, 2, 40, 60)
-    tile = resize.at(image[..., 8:28, 36:], torch.tensor([[8 / 20, 40 / 20], [36 / 24, 60 / 24]]))
+    tile = resize.at(image[..., 8:28, 36:], torch.tensor([[8 / 20, 40 / 20], [36 / 24, 60 / 24]]), Positions())
     expected = resize(image)[..., int(8 * scale) : int(28 * scale), int(36 * scale) :]
     torch.testing.assert_close(tile[..., 2:-2, 2:], expected[..., 2:-2, 2:], atol=1e-4, rtol=0)
