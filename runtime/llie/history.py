@@ -38,7 +38,7 @@ class Cuts:
 
     def __init__(self) -> None:
         self._before: np.ndarray | None = None
-        self._lately: deque[float] = deque([0.0], maxlen=5)
+        self._lately: deque[float] = deque(maxlen=5)
 
     def __call__(self, thumbnail: np.ndarray) -> bool:
         """Whether the frame with this 1×3×N×N thumbnail starts a shot."""
@@ -48,7 +48,8 @@ class Cuts:
         logs = _logs(self._before, before)
         # Motion moves the levels about, and so leaves them much the same once they are sorted.
         change, of_levels = (float(np.quantile(np.abs(a - b), _MOST[1])) for a, b in (logs, np.sort(logs)))
-        sudden = change > _SUDDEN * np.median(self._lately)
+        # A stream may start in motion, so its first change has nothing to be sudden against.
+        sudden = bool(self._lately) and change > _SUDDEN * np.median(self._lately)
         self._lately.append(change)
         return change > _LEAST_CUT and bool(sudden or of_levels > _OTHER_LIGHT)
 
