@@ -59,8 +59,7 @@ def main() -> None:
         started = clock()
         expected, result = (call() for call in pair.values())
         runs = max(1, round(options.seconds / (clock() - started)))
-        # ONNX Runtime lays its memory out in the second run. With time for only one, the bundle bears that cost.
-        seconds = interleaved(pair, runs, warmup=int(runs > 1), clock=clock)
+        seconds = interleaved(pair, runs, warmup=0, clock=clock)
         eager_ms, bundle_ms = (1e3 * float(np.median(seconds[name])) for name in pair)
         figures = {"eager_ms": eager_ms, "bundle_ms": bundle_ms, "speedup": eager_ms / bundle_ms}
         figures["levels_apart"] = float(np.abs(expected.clip(0, 1) * 255 - result).max())

@@ -164,6 +164,7 @@ BACKBONE = Backbone(
     multiple=16,
     encoder=("feature_extraction", "fea_L2_conv2", "fea_L3_conv2"),
     decoder=("tsa_fusion", "upconv1", "upconv1_denoise"),
+    pixels=1600 * 912,
     halo=128,
     frames=_FRAMES,
     video=True,

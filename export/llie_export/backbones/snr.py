@@ -121,5 +121,6 @@ BACKBONE = Backbone(
     multiple=16,
     encoder=("conv_first_1", "conv_first_2", "conv_first_3"),
     decoder=("recon_trunk", "upconv1", "HRconv"),
+    pixels=1600 * 912,
     halo=64,
 )

@@ -40,6 +40,9 @@ class Backend(ABC):
         """
         return None
 
+    def conserve(self) -> None:  # noqa: B027 (most backends have nothing to do)
+        """Prepare for stages whose inner tensors take gigabytes. Call it before any stage runs."""
+
     def adopt(self, array: Any) -> DeviceTensor:
         """View, without a copy, an object that has `__cuda_array_interface__`."""
         raise InputError(

@@ -65,6 +65,10 @@ class Cpu(Backend):
         self._options.intra_op_num_threads = 1
         return self._threads
 
+    def conserve(self) -> None:
+        # A memory pattern is one block that the second run adds to all that the first left in the arena.
+        self._options.enable_mem_pattern = False
+
     def close(self) -> None:
         self._stages.clear()
 

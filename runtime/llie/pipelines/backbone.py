@@ -44,6 +44,7 @@ class Backbone(Pipeline[BackboneSettings]):
 
     def __init__(self, bundle: Bundle, backend: Backend) -> None:
         super().__init__(bundle, backend)
+        backend.conserve()
         self._facts = bundle.facts(Facts)
         self._side = bundle.largest(NETWORK)
         self._stages = bundle.manifest.stages
