@@ -30,7 +30,7 @@ PHOTO = Path(__file__).parents[1] / "examples" / "dark.jpg"
 def calls(folder: Path, model: str, width: int, height: int, threads: int) -> dict[str, Callable[[], np.ndarray]]:
     network, _ = loading.load(folder / f"{model}.pth", model)
     photo = np.ascontiguousarray(cv2.resize(cv2.imread(str(PHOTO)), (width, height))[..., ::-1])
-    padded = pad(photo, *(round_up(side, network.kind.multiple) for side in (height, width)), "reflect")
+    padded = pad(photo, *(round_up(side, network.kind.multiple) for side in (height, width)), mode="reflect")
     window = torch.tensor(to_unit(padded)).permute(2, 0, 1).repeat(1, network.kind.frames, 1, 1, 1)
 
     @torch.inference_mode()

@@ -50,7 +50,7 @@ def copy(tensor: Tensor) -> Tensor:
     return result
 
 
-def pad(image: Tensor, height: int, width: int, mode: Literal["edge", "reflect"] = "edge") -> Tensor:
+def pad(image: Tensor, height: int, width: int, *, mode: Literal["edge", "reflect"] = "edge") -> Tensor:
     """Grow an H×W×C image to the given size by repeating its last row and column, or by mirroring it about them."""
     rows, columns, channels = image.shape
     if (rows, columns) == (height, width):

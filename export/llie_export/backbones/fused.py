@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -15,7 +15,10 @@ from llie_export.networks.fusion import Addition, Fusion
 
 _DEPTH_WIDTHS = (16, 32, 48, 64, 64)
 _PROBE = 32
-_BLOCKS = {"no-sigmoid": functools.partial(Fusion, sigmoid=False), "add": Addition}
+_BLOCKS: dict[str, Callable[[int, int], nn.Module]] = {
+    "no-sigmoid": functools.partial(Fusion, sigmoid=False),
+    "add": Addition,
+}
 
 
 class Fused(nn.Module):

@@ -30,7 +30,7 @@ class Examples:
     def __init__(
         self, pairs: Sequence[Pair], photos: Sequence[np.ndarray], night: Sequence[np.ndarray], device: torch.device
     ) -> None:
-        self.lows, self.highs = (Images([pair[side] for pair in pairs], device) for side in (0, 1))
+        self.lows, self.highs = Images([p.low for p in pairs], device), Images([p.high for p in pairs], device)
         self.photos = Images(photos, device) if photos else self.highs
         small = [cv2.resize(to_unit(photo), _NIGHT_SIZE, interpolation=cv2.INTER_AREA) for photo in night]
         self.night = Images(small, device) if night else None

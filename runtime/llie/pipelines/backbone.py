@@ -121,7 +121,7 @@ class Backbone(Pipeline[BackboneSettings]):
             if "statistics" in spec.inputs:
                 blank = np.zeros(spec.inputs["statistics"].resolve({}), np.float32)
                 inputs["statistics"] = blank if place is None else statistics[stage, turn]
-            offered: dict[str, Any] = inputs | {"shared": np.float32([place is not None]), "place": place}
+            offered: dict[str, Any] = inputs | {"shared": np.array([place is not None], np.float32), "place": place}
             outputs = self.backend.run(
                 name, {key: offered[key] for key in spec.inputs}, spec.outputs.keys() - {"probe"}
             )
@@ -131,7 +131,7 @@ class Backbone(Pipeline[BackboneSettings]):
 
         for key in described.keys() - set(map(id, window)):
             del described[key]
-        inputs = {}
+        inputs: dict[str, Tensor] = {}
         for index, frame in enumerate(window):
             if id(frame) not in described:
                 own = {"image": self._floats(frame)}
@@ -151,7 +151,7 @@ class Backbone(Pipeline[BackboneSettings]):
         return self._padded(min(height, most, _SURVEY_PIXELS // min(width, most)), min(width, most))
 
     def _floats(self, frame: Tensor) -> Tensor:
-        pixels = pad(frame, *self._padded(*frame.shape[:2]), "reflect")
+        pixels = pad(frame, *self._padded(*frame.shape[:2]), mode="reflect")
         if pixels.dtype == np.uint8:
             return self.backend.run("unpack", {"pixels": pixels}, ["image"])["image"]
         return to_unit(pixels) if isinstance(pixels, np.ndarray) else pixels
