@@ -39,6 +39,7 @@ TIMESTEP = 259
 MULTIPLE = 2 ** (LEVELS - 1)
 # At 768×768 the scores of one self-attention, for three branches, are just under TensorRT's 2³¹ elements.
 SIDES = {"H": (64, 768), "W": (64, 768)}
+_FEED_SIDE = 128
 
 
 def _floats(*shape: int | str) -> TensorSpec:
@@ -176,8 +177,12 @@ def _stages(vae: Any, decoder: nn.Module, lcm: Lcm | None, arrays: dict[str, np.
 
     def encoded(frame: np.ndarray) -> dict[str, np.ndarray]:
         known = exposed(frame)
-        outputs = encode(*map(torch.tensor, known.values()))
-        known |= {name: tensor.numpy() for name, tensor in zip(features, outputs, strict=True)}
+        anchor = encode.anchor(*map(torch.tensor, known.values()))
+        # The small decoder is checked at sizes that would take the encoder minutes, so a corner's r is enlarged.
+        latent, maps = encoder(anchor[..., :_FEED_SIDE, :_FEED_SIDE])
+        sizes = dict(zip("HW", frame.shape, strict=False))
+        for name, tensor in zip(features, (latent, *maps, anchor), strict=False):
+            known[name] = nn.functional.interpolate(tensor, features[name].resolve(sizes)[2:]).numpy()
         # z̄ differs from z, which only the small decoder takes too.
         known |= {"latent": known["latent"] + 0.1, "anchor_latent": known["latent"]}
         return {name: known[name] for name in for_decoder}

@@ -93,11 +93,12 @@ def test_the_small_decoder_learns_and_follows_the_latent(networks):
     def decoded(image):
         return decoder(colour_latent(encoder, image)[0], skips, latent, *inputs)
 
-    def error(image):
-        return (image - target).square().mean()
+    def error(image, cell=1):
+        return torch.nn.functional.avg_pool2d(image - target, cell).square().mean()
 
     assert error(decoded(exposed)) < 0.9 * error(exposed)
-    assert error(decoded(target)) < 0.8 * error(decoded(exposed))
+    # The latent steers tone and colour, and leaves the noise as it is.
+    assert error(decoded(target), 8) < 0.8 * error(decoded(exposed), 8)
     tint = torch.tensor([1.2, 1, 0.8])[:, None, None]
     red, _, blue = (decoded(target * tint) - decoded(target / tint)).mean((0, 2, 3))
     assert red - blue > 0.03
