@@ -86,19 +86,21 @@ def expose(image, gain):
 
 def test_the_small_decoder_learns_and_follows_the_latent(networks):
     encoder, decoder = networks
-    low, high = (image.astype(np.float32)[..., ::-1] / 255 for image in scene(99, (32, 48)))
-    inputs, target = expose(low, high.mean() / low.mean()), anchor(high, 1.0)
+    # So short a run is uneven from scene to scene, so this scores eight.
+    scenes = [[image.astype(np.float32)[..., ::-1] / 255 for image in scene(seed, (32, 48))] for seed in range(99, 107)]
+    each = (expose(low, high.mean() / low.mean()) for low, high in scenes)
+    inputs = Exposed(*map(torch.cat, zip(*each, strict=True)))
+    target = torch.cat([anchor(high, 1.0) for _, high in scenes])
     latent, skips = colour_latent(encoder, exposed := inputs.anchor)
 
     def decoded(image):
         return decoder(colour_latent(encoder, image)[0], skips, latent, *inputs)
 
-    def error(image, cell=1):
-        return torch.nn.functional.avg_pool2d(image - target, cell).square().mean()
+    def error(image):
+        return (image - target).square().mean()
 
     assert error(decoded(exposed)) < 0.9 * error(exposed)
-    # The latent steers tone and colour, and leaves the noise as it is.
-    assert error(decoded(target), 8) < 0.8 * error(decoded(exposed), 8)
+    assert error(decoded(target)) < 0.8 * error(decoded(exposed))
     tint = torch.tensor([1.2, 1, 0.8])[:, None, None]
     red, _, blue = (decoded(target * tint) - decoded(target / tint)).mean((0, 2, 3))
     assert red - blue > 0.03
