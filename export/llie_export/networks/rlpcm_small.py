@@ -102,7 +102,8 @@ class Projection(nn.Module):
         return {"weight": weight[..., None, None], "bias": -(weight @ self.mean)}
 
     def forward(self, features: Tensor) -> Tensor:
-        return F.conv2d(features, **self.kernel())
+        kernel = self.kernel()
+        return F.conv2d(features, kernel["weight"], kernel["bias"])
 
 
 class Denoiser(nn.Module):
