@@ -11,7 +11,15 @@ from llie.bundle import shipped
 from llie.cli.shell import Version, execute, new_app, notice
 from llie.errors import SettingError, require
 from llie_export import backbones
-from llie_export.training.options import ABLATIONS, BACKBONE_RATE, DECODERS, OWN_OPTIONS, PRETRAINED_RATE, Options
+from llie_export.training.options import (
+    ABLATIONS,
+    BACKBONE_RATE,
+    DECODERS,
+    OWN_OPTIONS,
+    PRETRAINED_RATE,
+    STAGES,
+    Options,
+)
 
 app = new_app()
 
@@ -45,7 +53,7 @@ def train(
     perceptual: Annotated[float, Option(min=0, help="rlpcm: the weight of LPIPS in the loss.")] = Options.perceptual,
     encodes: Annotated[int, Option(min=1, help="rlpcm: how many examples the VAE encodes.")] = Options.encodes,
     window: Annotated[int, Option(min=16, max=768, help="rlpcm: the side of those examples.")] = Options.window,
-    only: Annotated[str, Option(help="lite: train only the exposure, or only the image networks.")] = Options.only,
+    only: Annotated[str, Option(help="lite: train one stage: exposure, scene or detail.")] = Options.only,
     hold_back: Annotated[bool, Option(help="Keep the validation scenes out of training.")] = Options.hold_back,
     width: Annotated[int, Option(min=0, max=256, help="Backbones: start from scratch at this width.")] = Options.width,
     ablation: Annotated[str, Option(help=f"Backbones: {', '.join(ABLATIONS)}.")] = Options.ablation,
@@ -66,8 +74,8 @@ def train(
     start = shipped(f"{model}.safetensors") if fine_tune else checkpoint
     if decoder not in DECODERS:
         raise SettingError(f"Unknown decoder {decoder!r}. Choose from {', '.join(DECODERS)}.")
-    if only not in ("", "exposure", "image") or (only and not start):
-        raise SettingError(f"--only {only} must be exposure or image, and needs --fine-tune or --checkpoint.")
+    if only and only not in STAGES:
+        raise SettingError(f"Unknown stage {only!r} for --only. Choose from {', '.join(STAGES)}.")
     if rate is None:
         rate = (PRETRAINED_RATE if decoder == "vae" else Options.rate) / (4 if start else 1)
     options = Options(

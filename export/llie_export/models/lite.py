@@ -14,9 +14,9 @@ from llie.pipelines.temporal import BANDS, BLOCK, CUES
 from llie.tensors import from_unit
 from llie_export import checkpoints
 from llie_export.networks.detail import HALO, MULTIPLE
+from llie_export.networks.grading import CHANNELS
 from llie_export.networks.lite import Lite
 from llie_export.networks.pixels import Pack, Unpack
-from llie_export.networks.scene import CONTEXT
 from llie_export.networks.temporal import Blend, Guide, Warp
 from llie_export.recipe import Recipe, StageRecipe
 
@@ -29,10 +29,7 @@ _THUMBNAIL = TensorSpec("float32", (1, 3, THUMBNAIL, THUMBNAIL))
 _SCALAR = TensorSpec("float32", (1, 1, 1, 1))
 _IMAGE, _PIXELS = TensorSpec("float32", ("H", "W", 3)), TensorSpec("uint8", ("H", "W", 3))
 _SIDES = {"H": (MULTIPLE, MAX_SIDE), "W": (MULTIPLE, MAX_SIDE)}
-_MAPS = {
-    "curve": TensorSpec("float32", (1, 2, GRID, GRID)),
-    "context": TensorSpec("float32", (1, CONTEXT, GRID, GRID)),
-}
+_CURVE = {"curve": TensorSpec("float32", (1, sum(CHANNELS), GRID, GRID))}
 
 
 def load(path: Path = WEIGHTS) -> tuple[Lite, checkpoints.Header]:
@@ -62,12 +59,11 @@ def _scene_feed(network: Lite, frame: np.ndarray) -> dict[str, np.ndarray]:
 @torch.no_grad()
 def detail_feed(network: Lite, frame: np.ndarray, dtype: str = "float32") -> dict[str, np.ndarray]:
     """The detail stage's inputs for a whole frame, at the automatic gain."""
-    maps = network.scene(*map(torch.from_numpy, _scene_feed(network, frame).values()))
+    curve = network.scene(*map(torch.from_numpy, _scene_feed(network, frame).values()))
     height, width = frame.shape[:2]
     return {
         "pixels": from_unit(frame, np.dtype(dtype)),
-        "curve": maps.curve.numpy(),
-        "context": maps.context.numpy(),
+        "curve": curve.numpy(),
         "rows": interpolation(0, height, height)[None, None],
         "columns": interpolation(0, width, width).T.copy()[None, None],
     }
@@ -79,7 +75,7 @@ def _detail_stage(network: Lite, name: str, pixels: TensorSpec) -> StageRecipe:
         network.detail.for_uint8() if pixels.dtype == "uint8" else network.detail,
         {
             "pixels": pixels,
-            **_MAPS,
+            **_CURVE,
             "rows": TensorSpec("float32", (1, 1, "H", GRID)),
             "columns": TensorSpec("float32", (1, 1, GRID, "W")),
         },
@@ -146,7 +142,7 @@ def recipe(checkpoint: Path | None = None) -> Recipe:
         "scene",
         network.scene,
         {"thumbnail": _THUMBNAIL, "gain": _SCALAR},
-        _MAPS,
+        _CURVE,
         functools.partial(_scene_feed, network),
         fp32_modules=("",),
     )

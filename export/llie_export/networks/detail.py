@@ -5,15 +5,13 @@ transposing a full-size image costs a CPU more than several layers do.
 """
 
 import copy
-import functools
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from llie_export.networks import tone
+from llie_export.networks import grading
 from llie_export.networks.layers import conv_relu, zeroed
-from llie_export.networks.scene import CONTEXT
 
 MULTIPLE = 8
 HALO = 32
@@ -41,34 +39,35 @@ def _spread(grid: Tensor, rows: Tensor, columns: Tensor, size: int, padding: int
 
 
 class Anchor(nn.Module):
-    """[N×]H×W×3 pixels to N×16×(H/2+1)×(W/2+1) brightened blocks. It divides by small values, so it must stay FP32.
+    """[N×]H×W×3 pixels to N×12×(H/2+1)×(W/2+1) graded blocks. It divides by small values, so it must stay FP32.
 
-    The channels are red, green, blue and a constant, for each of a block's four pixels. The constant is the floor of
-    the peak, and then tells the denoiser each pixel's gain. The blocks straddle the denoiser's own, so they overlap.
+    The channels are red, green and blue, for each of a block's four pixels. The blocks straddle the denoiser's own, so
+    they overlap.
     """
 
     weight: Tensor
-    bias: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         weight = torch.eye(12).reshape(4, 3, 1, 2, 6).transpose(0, 1).flatten(0, 1)
-        self.register_buffer("weight", torch.cat([weight, torch.zeros(4, 1, 2, 6)]), persistent=False)
-        self.register_buffer("bias", torch.tensor([0] * 12 + [tone.FLOOR] * 4), persistent=False)
+        self.register_buffer("weight", weight, persistent=False)
 
-    def forward(self, pixels: Tensor, curve: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    def forward(self, pixels: Tensor, curve: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+        """Also gives the curve at 1/8 size, scaled for the denoiser, which needs to know what became of the noise."""
         lines = pixels.float().reshape(curve.shape[0], 1, pixels.shape[-3], pixels.shape[-2] * 3)
-        blocks = F.conv2d(lines, self.weight, self.bias, stride=(2, 6), padding=(1, 3)).unflatten(1, (4, 4))
-        lift, compression = (_spread(grid, rows, columns, 2, 1) for grid in curve.split(1, 1))
-        # ONNX Runtime takes three times as long over one reduction as over these three steps.
-        peak = functools.reduce(torch.maximum, blocks.split(1, 1)).squeeze(1)
-        return (blocks * tone.ratio(peak, lift, compression)[:, None]).flatten(1, 2)
+        blocks = F.conv2d(lines, self.weight, stride=(2, 6), padding=(1, 3)).unflatten(1, (3, 4))
+        parts = curve.split(grading.CHANNELS, 1)
+        graded = grading.grade(blocks, *(_spread(part, rows, columns, 2, 1)[:, :, None] for part in parts))
+        lift, compression, desaturation, black = parts
+        log_gain = torch.log1p(lift.clamp(min=0))
+        hints = [torch.tanh(2 * log_gain), log_gain - 2, compression - 1, torch.log1p(desaturation) - 1, black * 60]
+        return graded.flatten(1, 2), _spread(torch.cat([*hints, lift.clamp(max=0)], 1), rows, columns, 8, 0)
 
 
 class Detail(nn.Module):
     """A linear transform of the anchor, whose coefficients a small U-Net gates and offsets.
 
-    Takes [N×]H×W×3 pixels with sides that are multiples of 8, the scene's maps, and the weights that interpolate them:
+    Takes [N×]H×W×3 pixels with sides that are multiples of 8, the scene's curve, and the weights that interpolate it:
     N×1×H×GRID and N×1×GRID×W. Gives pixels, and a probe that is not finite if clipping has hidden a NaN.
     """
 
@@ -76,30 +75,29 @@ class Detail(nn.Module):
         super().__init__()
         self.eight_bit = False
         self.anchor = Anchor()
-        self.analyse = zeroed(nn.Conv2d(16, 16, 2))
+        self.analyse = zeroed(nn.Conv2d(12, 16, 2))
         self.encode = nn.Sequential(conv_relu(16, 24, 2, 2), conv_relu(24, 24))
-        self.down = nn.Conv2d(24, 48, 2, 2)
-        self.steer = nn.Conv2d(CONTEXT, 48, 1, bias=False)
-        self.middle = nn.Sequential(conv_relu(48, 32), conv_relu(32, 32), nn.Conv2d(32, 24, 1))
+        self.down = nn.Conv2d(24, 32, 2, 2)
+        self.steer = nn.Conv2d(8, 32, 1, bias=False)
+        self.middle = nn.Sequential(conv_relu(32, 32), conv_relu(32, 32), nn.Conv2d(32, 24, 1))
         self.decode = conv_relu(24, 24)
         self.gate = zeroed(nn.Conv2d(24, 16, 1))
         self.own_gate = zeroed(nn.Conv2d(16, 16, 1))
         self.offset = zeroed(nn.Conv2d(24, 16, 1))
-        self.refine = nn.Sequential(conv_relu(16, 16), zeroed(nn.Conv2d(16, 16, 1)))
+        self.refine = nn.Sequential(conv_relu(16, 8), zeroed(nn.Conv2d(8, 16, 1)))
         self.synthesise = nn.ModuleList(zeroed(nn.Conv2d(16, 6, 1)) for _ in range(2))
         self._start_as_identity()
 
-    def forward(
-        self, pixels: Tensor, curve: Tensor, context: Tensor, rows: Tensor, columns: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        x = self.denoise(self.analyse(self.anchor(pixels, curve, rows, columns)), _spread(context, rows, columns, 8, 0))
+    def forward(self, pixels: Tensor, curve: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+        blocks, hints = self.anchor(pixels, curve, rows, columns)
+        x = self.denoise(self.analyse(blocks), hints)
         halves = [self._clip(layer(x)).permute(0, 2, 3, 1).flatten(2) for layer in self.synthesise]
         result = torch.cat(halves, 2).reshape(pixels.shape)
         return result.to(pixels.dtype), F.avg_pool2d(x, 4).mean((2, 3), keepdim=True)
 
-    def denoise(self, coefficients: Tensor, context: Tensor) -> Tensor:
+    def denoise(self, coefficients: Tensor, hints: Tensor) -> Tensor:
         quarter = self.encode(coefficients)
-        eighth = F.relu(self.down(quarter) + self.steer(context))
+        eighth = F.relu(self.down(quarter) + self.steer(hints))
         quarter = self.decode(_double(self.middle(eighth)) + quarter)
         # ONNX Runtime multiplies in its blocked layout only when both factors descend from one tensor, as these do.
         gate = torch.sigmoid(self.own_gate(coefficients) + _double(self.gate(quarter)))
@@ -124,12 +122,11 @@ class Detail(nn.Module):
     @torch.no_grad()
     def _start_as_identity(self) -> None:
         transform = _block_transform()
-        weight = self.analyse.weight.view(16, 4, 2, 2, 2, 2)
+        weight = self.analyse.weight.view(16, 3, 2, 2, 2, 2)
         for y in range(2):
             for x in range(2):
-                weight[:12, :3, 1 - y, 1 - x, y, x] = transform[:, y, x] * _SCALE
-        weight[12:, :3] = torch.randn_like(weight[12:, :3]) * 0.3
-        weight[15, 3] = 1
+                weight[:12, :, 1 - y, 1 - x, y, x] = transform[:, y, x] * _SCALE
+        weight[12:] = torch.randn_like(weight[12:]) * 0.3
         opening = torch.tensor(1.0)
         self.gate.get_parameter("bias").fill_(opening)
         for row, layer in enumerate(self.synthesise.children()):

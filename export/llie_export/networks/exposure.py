@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from llie_export.networks.layers import conv_relu, zeroed
-from llie_export.networks.tone import LOG_OFFSET, log_level, luma, ramp, unlit
+from llie_export.networks.tone import luma, mean_level, ramp, relative
 
 MAX_AUTOMATIC_GAIN = 64
 DARK, BRIGHT = 46 / 255, 86 / 255
@@ -35,9 +35,8 @@ class Exposure(nn.Module):
 
     def estimate(self, thumbnail: Tensor) -> Tensor:
         """The log gain before its limits and its fade, which is what training supervises."""
-        logs, weight, level = torch.log(thumbnail + LOG_OFFSET), unlit(thumbnail), log_level(thumbnail)
-        x = self.body(torch.cat([(logs - level).clamp(max=2.5) * weight, (level * 0.5 + 1.5) * weight], 1))
+        x = self.body(relative(thumbnail))
         # The pooling can learn to pass over a lamp's glow.
         attention = torch.sigmoid(self.attend(x))
         pooled = (x * attention).mean((2, 3), keepdim=True) / (attention.mean((2, 3), keepdim=True) + 1e-4)
-        return self.head(pooled) - level + math.log(0.35)
+        return self.head(pooled) + torch.log(0.45 / mean_level(thumbnail))

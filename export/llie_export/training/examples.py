@@ -22,6 +22,8 @@ class Batch(NamedTuple):
     dark: Tensor
     target: Tensor
     thumbnail: Tensor
+    reference: Tensor
+    """The thumbnail of `target`'s picture."""
     gain: Tensor
     """The gain that leads to `target`, so that a denoiser never has to guess the exposure."""
     best_gain: Tensor
@@ -43,8 +45,8 @@ def from_pair(dark: Tensor, thumbnail: Tensor, target: Tensor, reference: Tensor
     gain = (_level(reference) / _level(thumbnail)).clamp(0.25, 128)
     # Black bars teach that black stays black, where the pairs' own zeros hide detail.
     bar = _Bar(dark, 0.08, torch.zeros_like(gain))
-    thumbnail = bar(thumbnail, everywhere(thumbnail))
-    return Batch(bar(dark, place), bar(target, place), thumbnail, gain, gain, *interpolation(place))
+    thumbnail, reference = (bar(x, everywhere(x)) for x in (thumbnail, reference))
+    return Batch(bar(dark, place), bar(target, place), thumbnail, reference, gain, gain, *interpolation(place))
 
 
 class Darkener(nn.Module):
@@ -56,6 +58,15 @@ class Darkener(nn.Module):
         self.curve = tone.Curve()
 
     def forward(self, photo: Tensor, small: Tensor, place: Place) -> Batch:
+        batch = self.shoot(photo, small, place)
+        curve = self.curve(batch.thumbnail, batch.gain)
+        return batch._replace(
+            target=tone.apply(batch.target, curve, batch.rows, batch.columns).clamp(max=1),
+            reference=tone.apply(batch.reference, curve, *interpolation(everywhere(small))).clamp(max=1),
+        )
+
+    def shoot(self, photo: Tensor, small: Tensor, place: Place) -> Batch:
+        """The same, but with the target and its thumbnail as dark as the input, for the caller to brighten."""
         whole = everywhere(small)
         daylight, grey = sometimes(photo, 0.2), sometimes(photo, 0.12)
         lighting = Lighting(torch.where(daylight, 1, log_uniform(photo, 1, 40)))
@@ -72,18 +83,16 @@ class Darkener(nn.Module):
         dark, clean = bar(dark, place), bar(clean, place)
         # A real thumbnail keeps a trace of the noise.
         thumbnail = bar(to_stored(small + self.camera.noise(small) * uniform(photo, 0, 0.3)), whole)
-        rows, columns = interpolation(place)
         # Denoising fades in with the gain, so that a gain of 1 changes nothing.
         wanted = torch.lerp(dark, clean, tone.ramp(gain, 1, FULL_DENOISING))
-        target = tone.apply(wanted, self.curve(thumbnail, gain), rows, columns).clamp(max=1)
-        return Batch(dark, target, thumbnail, gain, best, rows, columns)
+        return Batch(dark, wanted, thumbnail, thumbnail, gain, best, *interpolation(place))
 
     def keep(self, dark: Tensor, thumbnail: Tensor, place: Place) -> Batch:
         """From crops of real dark photos. The target is their anchor, which is right in tone and colour, but noisy."""
         best, (rows, columns) = self.best_gain(thumbnail), interpolation(place)
         gain = best * log_uniform(best, 0.7, 1.6)
         target = tone.apply(dark, self.curve(thumbnail, gain), rows, columns).clamp(max=1)
-        return Batch(dark, target, thumbnail, gain, best, rows, columns)
+        return Batch(dark, target, thumbnail, thumbnail, gain, best, rows, columns)
 
     def best_gain(self, thumbnail: Tensor) -> Tensor:
         """The gain that takes the anchor's mean to LEVEL. Where the curve saturates, it stops short."""

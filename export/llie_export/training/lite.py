@@ -10,20 +10,19 @@ from torch.nn import functional as F
 from llie import metrics
 from llie.pipelines.exposure import thumbnail
 from llie.tensors import from_unit, pad, round_up, to_unit
+from llie_export.networks import grading
 from llie_export.networks.detail import MULTIPLE
 from llie_export.networks.lite import Lite
 from llie_export.training import losses
 from llie_export.training.chance import uniform
 from llie_export.training.data import Pair
 from llie_export.training.degradation import Lamps, to_linear, to_stored
-from llie_export.training.examples import Batch, interpolation
+from llie_export.training.examples import interpolation
 from llie_export.training.images import everywhere, previews
 from llie_export.training.lite_batches import Batches
-from llie_export.training.options import Options
+from llie_export.training.options import STAGES, Options
 from llie_export.training.run import Material, Setup
 
-DEPTH_WEIGHT = 0.5
-"""λ of Eq. 12."""
 _LAMPLIT = 3
 """One thumbnail in this many is also seen with a lamp added."""
 _FAR = 0.55
@@ -35,71 +34,110 @@ def _change(x: Tensor, count: int) -> Tensor:
     return (x[count:] - x[:count:_LAMPLIT]).abs()
 
 
+def _mean(image: Tensor) -> Tensor:
+    return image.mean((1, 2, 3), keepdim=True) + 1e-3
+
+
+def _graded(thumbnail: Tensor, curve: Tensor) -> Tensor:
+    return grading.apply(thumbnail, curve, *interpolation(everywhere(thumbnail)))
+
+
+def _matched(target: Tensor, reference: Tensor, graded: Tensor) -> Tensor:
+    """`target` under the straight line, for each colour, that best takes its thumbnail to the graded one."""
+    source, wanted = (x - x.mean((2, 3), keepdim=True) for x in (reference, graded))
+    slope = ((source * wanted).mean((2, 3), keepdim=True) + 1e-3) / (source.square().mean((2, 3), keepdim=True) + 1e-3)
+    line = slope * target + (graded - slope * reference).mean((2, 3), keepdim=True)
+    return line.clamp(0, 1) * (target.amax(1, keepdim=True) > 0)
+
+
 class LiteTask:
-    """The estimator and the rest share no weights and no loss, so `only` can train one and leave the other."""
+    """The three stages share no weights and no loss, so `only` can train one and leave the others."""
 
     def __init__(self, network: Lite, batches: Batches, held_back: Sequence[Pair], only: str = "") -> None:
         self.network = network
         self.batches = batches
         self.held_back = held_back
-        self.only = only
+        self.stages = [only] if only else STAGES
         self.device = batches.lows.store.device
-        network.requires_grad_(only != "exposure").exposure.requires_grad_(only != "image")
+        for name, stage in network.named_children():
+            stage.requires_grad_(name in self.stages)
 
     def losses(self) -> dict[str, Tensor]:
-        batch, depth = self.batches.draw()
-        some = batch.thumbnail[::_LAMPLIT]
-        lamp = Lamps(some, 1, some.new_ones(len(some), 1, 1, 1, 1), smallest=0.02)
+        parts = {"exposure": self._exposure_losses, "scene": self._scene_losses, "detail": self._detail_losses}
+        return {name: term for stage in self.stages for name, term in parts[stage]().items()}
+
+    def _with_lamps(self, thumbnail: Tensor) -> tuple[Tensor, Lamps]:
+        """The thumbnails, followed by some of them again with a lamp."""
+        light = to_linear(thumbnail[::_LAMPLIT])
+        lamp = Lamps(light, 1, light.new_ones(len(light), 1, 1, 1, 1), smallest=0.02)
         # A small frame's thumbnail keeps its noise, which must not move the result either.
-        light = to_linear(some) + self.batches.darken.camera.noise(to_linear(some)) * uniform(some) ** 2
-        both = torch.cat([batch.thumbnail, to_stored(light + lamp.emitted(everywhere(some)))])
-        terms = {} if self.only == "exposure" else self._scene_losses(batch, depth, both, lamp)
-        if self.only != "image":
-            log_gain, count = self.network.exposure.estimate(both), len(batch.gain)
-            terms["gain"] = 0.1 * F.smooth_l1_loss(log_gain[:count], batch.best_gain.log(), beta=0.05)
-            terms["steady_gain"] = 0.15 * _change(log_gain, count).mean()
-        return terms
+        light = light + self.batches.darken.camera.noise(light) * uniform(light) ** 2
+        return torch.cat([thumbnail, to_stored(light + lamp.emitted(everywhere(light)))]), lamp
 
-    def _scene_losses(self, batch: Batch, depth: Tensor | None, both: Tensor, lamp: Lamps) -> dict[str, Tensor]:
-        count = len(batch.gain)
-        maps, features = self.network.scene.describe(both, torch.cat([batch.gain, batch.gain[::_LAMPLIT]]))
-        pixels = batch.dark.permute(0, 2, 3, 1)
-        result, _ = self.network.detail(pixels, maps.curve[:count], maps.context[:count], batch.rows, batch.columns)
+    def _exposure_losses(self) -> dict[str, Tensor]:
+        scenes = self.batches.scenes(reshoot=True)
+        log_gain, count = self.network.exposure.estimate(self._with_lamps(scenes.thumbnail)[0]), len(scenes.gain)
+        return {
+            "gain": 0.1 * F.smooth_l1_loss(log_gain[:count], scenes.best_gain.log(), beta=0.05),
+            "steady_gain": 0.1 * _change(log_gain, count).mean(),
+        }
 
-        far = lamp.squared_distance(everywhere(maps.curve[count:]))[:, 0] > _FAR**2
-        lift, compression = maps.curve.split(1, 1)
-        steering = torch.cat([maps.context, 4 * (1 + lift).log(), compression.log()], 1)
-        terms = self._image_losses(result.permute(0, 3, 1, 2), batch)
-        terms["steady_scene"] = 0.3 * (_change(steering, count) * far).mean()
-        if self.network.scene.depth and depth is not None:
+    def _scene_losses(self) -> dict[str, Tensor]:
+        scenes = self.batches.scenes()
+        count, known = len(scenes.gain), len(scenes.reference)
+        both, lamp = self._with_lamps(scenes.thumbnail)
+        curve, changes, features = self.network.scene.describe(both, torch.cat([scenes.gain, scenes.gain[::_LAMPLIT]]))
+        dark, reference = (x[:known, :, ::2, ::2] for x in (scenes.thumbnail, scenes.reference))
+        graded = _graded(dark, curve[:known]).clamp(max=1)
+        shortfall = _mean(reference) / _mean(graded)
+        far = lamp.squared_distance(everywhere(curve[count:]))[:, 0] > _FAR**2
+        terms = {
+            # The curve's shape is judged apart from its level, whose error would drown it.
+            "tone": losses.rms(graded * shortfall - reference),
+            "level": 0.1 * shortfall.log().abs().mean(),
+            # Without a reference, the default curve is the safe one.
+            "default": 0.025 * changes[known:count].abs().mean(),
+            "steady_curve": 0.05 * (_change(changes, count) * far).mean(),
+        }
+        if self.network.scene.depth and scenes.depth is not None:
             predicted = self.network.scene.depth.decode([f[: self.batches.paired] for f in features])
-            terms["depth"] = DEPTH_WEIGHT * F.mse_loss(predicted, F.avg_pool2d(depth, 2))  # Eq. 11
+            terms["depth"] = F.mse_loss(predicted, F.avg_pool2d(scenes.depth, 2))  # Eq. 11
         return terms
 
-    def _image_losses(self, result: Tensor, batch: Batch) -> dict[str, Tensor]:
-        known = len(result) - self.batches.unpaired
+    def _detail_losses(self) -> dict[str, Tensor]:
+        """The denoiser is asked for the tone that the curve gives, so it has no reason to guess at another."""
+        batch = self.batches.crops()
+        real, made = slice(self.batches.paired), slice(self.batches.paired, None)
+        with torch.no_grad():
+            curve = self.network.scene.eval()(batch.thumbnail, batch.gain)
+            self.network.scene.train()
+            graded = _graded(batch.thumbnail[real, :, ::2, ::2], curve[real]).clamp(max=1)
+            target = torch.cat(
+                [
+                    _matched(batch.target[real], batch.reference[real, :, ::2, ::2], graded),
+                    grading.apply(batch.target[made], curve[made], batch.rows[made], batch.columns[made]).clamp(max=1),
+                ]
+            )
+        pixels, _ = self.network.detail(batch.dark.permute(0, 2, 3, 1), curve, batch.rows, batch.columns)
+        result = pixels.permute(0, 3, 1, 2)
         unclipped = batch.dark.amax(1, keepdim=True) < 240 / 255
         white = (batch.dark.amin(1, keepdim=True) >= 1) & (batch.gain >= 1)
-        terms = {
-            "image": losses.restoration(result[:known], batch.target[:known]),
+        return {
+            "image": losses.restoration(result, target),
             "clip": 4 * (F.relu(result - 251 / 255) * unclipped).mean(),
             "white": 0.4 * ((F.relu(1 - result) * white).square().mean() + 1e-9).sqrt(),
         }
-        if self.batches.unpaired:
-            # Pairs also teach their own camera's black level and cast, which other cameras' photos must not get.
-            terms["tone"] = 0.25 * F.avg_pool2d(result[known:] - batch.target[known:], 16).abs().mean()
-        return terms
 
     def validate(self) -> dict[str, float]:
         scores, depth_errors = [], []
         for pair in self.held_back:
             small = torch.from_numpy(thumbnail(pair.low)).to(self.device)
             gain = self.network.exposure(small).exp()
-            maps, features = self.network.scene.describe(small, gain)
+            curve, _, features = self.network.scene.describe(small, gain)
             height, width = pair.low.shape[:2]
             padded = pad(to_unit(pair.low), round_up(height, MULTIPLE), round_up(width, MULTIPLE))
             pixels = torch.tensor(padded, device=self.device)[None]
-            result, _ = self.network.detail(pixels, *maps, *interpolation(everywhere(pixels.permute(0, 3, 1, 2))))
+            result, _ = self.network.detail(pixels, curve, *interpolation(everywhere(pixels.permute(0, 3, 1, 2))))
             eight_bit = from_unit(result[0, :height, :width].cpu().numpy(), np.dtype(np.uint8))
             scores.append(metrics.score(eight_bit, metrics.to_8bit(pair.high)))
             if self.network.scene.depth and pair.depth is not None and self.batches.depths is not None:

@@ -22,8 +22,12 @@ def ssim(result: Tensor, target: Tensor, stride: int = 1) -> Tensor:
     return (brightness * (2 * (product - mean_product) + 0.03**2) / (squares - mean_squares + 0.03**2)).mean()
 
 
+def rms(error: Tensor) -> Tensor:
+    """The mean of each image's root mean square, which follows PSNR."""
+    return (error.square().mean((1, 2, 3)) + 1e-7).sqrt().mean()
+
+
 def restoration(result: Tensor, target: Tensor) -> Tensor:
-    """Each image's root mean square error follows PSNR; L1 keeps flat areas exact; SSIM keeps texture."""
+    """L1 keeps flat areas exact, and SSIM keeps texture."""
     error = result - target
-    rms = (error.square().mean((1, 2, 3)) + 1e-7).sqrt().mean()
-    return 0.7 * rms + 0.3 * error.abs().mean() + 0.4 * (1 - ssim(result, target, stride=3))
+    return 0.7 * rms(error) + 0.3 * error.abs().mean() + 0.4 * (1 - ssim(result, target, stride=3))

@@ -17,6 +17,8 @@ OWN_OPTIONS = {
 }
 """Every model that trains, with those of its options that some other model does not take."""
 ABLATIONS = ("decoder", "no-sigmoid", "add")
+STAGES = ("exposure", "scene", "detail")
+"""Of `lite`."""
 DECODERS = ("small", "vae")
 PRETRAINED_RATE = 1e-4
 """For the VAE's decoder, which a rate that suits a new network would wreck."""

@@ -82,14 +82,14 @@ def test_fine_tuning_starts_from_the_shipped_weights(train, folder):
     assert torch.equal(weights(folder / "run"), weights(lite.WEIGHTS.parent))
 
 
-@pytest.mark.parametrize(("only", "trained"), [("exposure", {"exposure"}), ("image", {"scene", "detail"})])
-def test_only_trains_one_part(train, folder, only, trained):
-    assert train("run", "--only", only)[0] == 2
+@pytest.mark.parametrize("only", ["exposure", "scene", "detail"])
+def test_only_trains_one_stage(train, folder, only):
+    assert train("run", "--only", only + "s")[0] == 2
     status, _, err = train("run", "--only", only, "--fine-tune", "--no-hold-back")
     assert status == 0
     assert "4 pairs (0 more held back)" in err
     before, after = (checkpoints.load(path, "lite").tensors for path in (lite.WEIGHTS, folder / "run/lite.safetensors"))
-    assert {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])} == trained
+    assert {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])} == {only}
 
 
 def test_without_fusion_no_depth_is_needed(command, folder):

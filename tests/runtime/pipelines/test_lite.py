@@ -78,6 +78,13 @@ def test_a_grey_scene_gets_no_cast(lite):
     assert np.ptp(result.mean((0, 1))) < 1.5
 
 
+def test_noise_does_not_change_the_tone(lite):
+    clean = samples.coffee() / 12 + 3
+    noisy = clean + np.random.default_rng(0).normal(0, 2, clean.shape)
+    results = [lite(x.round().clip(0).astype(np.uint8)).mean((0, 1)) for x in (clean, noisy)]
+    assert distance(*results).max() < 3
+
+
 def test_gain_and_ev_are_monotonic(lite):
     by_gain = [lite(DARK[::2, ::2], gain=gain).mean() for gain in np.geomspace(1, 60, 12)]
     by_ev = [lite(DARK[::2, ::2], ev=ev).mean() for ev in range(-4, 4)]
