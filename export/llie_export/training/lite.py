@@ -79,7 +79,7 @@ class LiteTask:
         log_gain, count = self.network.exposure.estimate(self._with_lamps(scenes.thumbnail)[0]), len(scenes.gain)
         return {
             "gain": 0.1 * F.smooth_l1_loss(log_gain[:count], scenes.best_gain.log(), beta=0.05),
-            "steady_gain": 0.1 * _change(log_gain, count).mean(),
+            "steady_gain": 0.15 * _change(log_gain, count).mean(),
         }
 
     def _scene_losses(self) -> dict[str, Tensor]:
