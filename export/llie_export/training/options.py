@@ -35,7 +35,7 @@ class Options:
     teacher: str = "Intel/dpt-large"
     checkpoint: Path | None = None
     fusion: bool = True
-    steps: int = 15_000
+    steps: int = 10_000
     batch: int = 16
     crop: int = 96
     rate: float = 4e-3
