@@ -1,6 +1,7 @@
 """Bundles from end to end. Tracing is slow and uses one core, so worker processes export them side by side."""
 
 import multiprocessing
+import os
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
@@ -23,7 +24,8 @@ from standin.rig import Foreign, rigged
 MODELS = ["cidnet", "sdsd", "retinexformer", "restormer", "snr", "dp3df", "stablellve"]
 """The slowest first."""
 REFERENCES = [
-    ("restormer", 1),
+    # Tracing the full-size Restormer takes three minutes.
+    *([("restormer", 1)] if os.environ.get("LLIE_TEST_SLOW") else []),
     ("dp3df", 1),
     ("sdsd", 1),
     ("snr", 1),
