@@ -13,7 +13,7 @@ import typer
 
 import llie
 from llie import metrics, pairs
-from llie.bench.quality import read_pair
+from llie.bench.samples import read_pair
 from llie.cli import shell
 from llie.pipelines.base import MAX_GAIN, MIN_GAIN
 from llie.pipelines.exposure import thumbnail

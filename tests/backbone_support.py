@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from llie.backends.tensorrt import isolate
+from llie import isolate
 from llie.backends.tensorrt.build import build_bundle
 from llie.bundle import Bundle
 from llie.pipelines.backbone import SURVEY, TILE

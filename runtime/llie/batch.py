@@ -6,14 +6,18 @@ import threading
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
+import cv2
 import numpy as np
 
 from llie import jobs, photos
 from llie.errors import Error, InputError, NumericError
-from llie.jobs import Enhance, Job, Progress
+from llie.jobs import Enhance, Job, Model, Progress
 
 PIXELS_IN_FLIGHT = 50_000_000
 """Bounds the memory, whatever the number of cores. A larger photo runs alone."""
+
+Outcome = tuple[Job, str | None]
+"""A job that has ended, with the reason if it failed."""
 
 
 class _Budget:
@@ -34,10 +38,29 @@ class _Budget:
                 self._changed.notify_all()
 
 
-def run(
-    todo: Sequence[Job], enhance: Enhance, workers: int, at_once: int = 1
-) -> Generator[tuple[Job, str | None], None, None]:
-    """Yield each photo's job as it ends, with the reason if it failed. An error that every job would meet is raised."""
+def run_all(
+    todo: Sequence[Job], model: Model, threads: int | None, progress: Progress = jobs.silent, last_use: bool = False
+) -> Generator[Outcome, None, None]:
+    """Photos and then clips. An error that every job would meet is raised. With `last_use` it may close the model."""
+
+    def only_use(image: np.ndarray) -> np.ndarray:
+        with model.enhancer:  # A large photo's encoder can use the memory.
+            return model(image)
+
+    stills, at_once = [job for job in todo if not job.is_clip], model.enhancer.pipeline.calls_at_once
+    # More workers than cores, since some are usually waiting for the network or the disk.
+    workers = (threads or cv2.getNumberOfCPUs()) + at_once
+    outcomes = run(stills, only_use if last_use and len(todo) == 1 else model, workers, at_once)
+    with progress("Enhancing", len(stills)) as advance, contextlib.closing(outcomes):
+        for outcome in outcomes:
+            yield outcome
+            advance()
+    # A clip overlaps its own decoding, inference and encoding.
+    yield from ((job, attempt(job, model, progress)) for job in todo if job.is_clip)
+
+
+def run(todo: Sequence[Job], enhance: Enhance, workers: int, at_once: int = 1) -> Generator[Outcome, None, None]:
+    """Yield each photo's job as it ends."""
     if len(todo) == 1:
         yield todo[0], attempt(todo[0], enhance)
         return
@@ -50,7 +73,7 @@ def run(
                 raise InterruptedError
             return enhance(image)
 
-    def work(job: Job) -> tuple[Job, str | None]:
+    def work(job: Job) -> Outcome:
         try:
             header = photos.header(job.source)
         except InputError as error:

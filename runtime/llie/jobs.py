@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -12,7 +13,7 @@ import cv2
 import numpy as np
 
 from llie import photos
-from llie.enhancer import Enhancer
+from llie.enhancer import Enhancer, load
 from llie.errors import InputError, NumericError
 from llie.photos import Photo
 from llie.video import formats as clip_formats
@@ -42,6 +43,23 @@ class Model:
 
 
 @dataclass(frozen=True)
+class Loader:
+    """What another process needs to make the same `Model`."""
+
+    engine: str | None
+    backend: str
+    threads: int | None
+    options: Mapping[str, Any]
+
+    def load(self) -> Model:
+        """A wrong option is refused here, before anything is written."""
+        os.environ.setdefault("SVT_LOG", "1")  # Or the AV1 encoder prints a page about itself.
+        enhancer = load(self.engine, self.backend, self.threads)
+        enhancer.pipeline.settings(self.options)
+        return Model(enhancer, self.options)
+
+
+@dataclass(frozen=True)
 class Job:
     source: Path
     target: Path
@@ -59,6 +77,15 @@ class Job:
     @property
     def is_clip(self) -> bool:
         return bool(self.frames or clip_formats.find(self.format or ""))
+
+    @property
+    def parts(self) -> tuple["Job", ...]:
+        """The jobs that each stand for one output file."""
+        return self.frames if self.frames and not self.format else (self,)
+
+    def is_done(self) -> bool:
+        """Whether all that it would write exists, and is to be kept."""
+        return not self.overwrite and all(os.path.lexists(part.target) for part in self.parts)
 
 
 def run(job: Job, enhance: Enhance, progress: Progress = silent) -> None:

@@ -44,6 +44,11 @@ def gt_mean(result: np.ndarray, reference: np.ndarray) -> np.ndarray:
     return cv2.convertScaleAbs(result, alpha=want / have) if have else result
 
 
+def brightness_map(image: np.ndarray) -> np.ndarray:
+    """The mean grey of 8×8 cells, in which noise has averaged out and flicker has not."""
+    return cv2.resize(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32), (8, 8), interpolation=cv2.INTER_AREA)
+
+
 def score(result: np.ndarray, reference: np.ndarray) -> Scores:
     """Plain and GT-mean scores of two RGB images of one size, both first rounded to 8 bits."""
     result, reference = to_8bit(result), to_8bit(reference)

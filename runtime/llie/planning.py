@@ -101,9 +101,9 @@ def plan(request: Request) -> Plan:
             result.markers.clear()
     if todo and request.encoding != clips.Encoding() and not any(clips.find(each.format or "") for each in todo):
         raise SettingError("--codec and --quality are for clips, and this run writes only photos. Leave them out.")
-    _check([(each.source, each.target) for whole in todo for each in _written(whole)])
+    _check([(each.source, each.target) for whole in todo for each in whole.parts])
     for each in todo:
-        if request.overwrite or not all(os.path.lexists(part.target) for part in _written(each)):
+        if not each.is_done():
             result.jobs.append(each)
         elif request.single or named:
             result.failures.append(f"{each.target} exists. Add --overwrite to replace it, or give another -o.")
@@ -133,11 +133,6 @@ def _sequences(todo: list[Job], request: Request, container: clips.Container | N
         whole = replace(frames[0], source=folder, target=Path(f"{home}{suffix}"), format=suffix)
         joined.append(replace(whole, frames=tuple(frames), rate=request.frames))
     return [job for job in todo if job.is_clip] + joined
-
-
-def _written(job: Job) -> Sequence[Job]:
-    """The jobs that each stand for one output file."""
-    return job.frames if job.frames and not job.format else [job]
 
 
 def _routes(request: Request, result: Plan) -> Iterator[tuple[Path, Path]]:
@@ -184,20 +179,20 @@ def _walk(folder: Path, excluded: Path, above: frozenset[Path], result: Plan) ->
             home = path.resolve()
             if home != excluded and home not in above and not os.path.lexists(path / MARKER):
                 yield from _walk(path, excluded, above | {home}, result)
-        elif _is_media_name(path):
+        elif is_media_name(path):
             yield path
         else:
             result.passed_over += 1
 
 
-def _is_media_name(path: Path) -> bool:
+def is_media_name(path: Path) -> bool:
     return formats.is_photo_name(path) or clips.is_clip_name(path)
 
 
 def _is_media(path: Path) -> bool:
     """For `llie-run *`, which names sidecars along with the photos and clips."""
     try:
-        return _is_media_name(path) or formats.of_content(path) is not formats.TIFF
+        return is_media_name(path) or formats.of_content(path) is not formats.TIFF
     except InputError:
         return False
     except OSError:
@@ -210,7 +205,7 @@ def _stem(path: Path) -> Path:
 
 def _originals(paths: Sequence[Path]) -> set[Path]:
     """The photos and clips without their extensions, and the other paths as they are."""
-    return {_stem(path) if _is_media_name(path) else path for path in paths}
+    return {_stem(path) if is_media_name(path) else path for path in paths}
 
 
 def _is_result(path: Path, originals: set[Path]) -> bool:

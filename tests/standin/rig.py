@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import standin
-from llie import BackendError, backends
+from llie import BackendError, backends, isolate
 from llie.backends.base import Options
-from llie.backends.tensorrt import build, isolate, library, plans
+from llie.backends.tensorrt import build, library, plans
 from standin import observed
 from standin import tensorrt as trt
 

@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import threading
+import time
 from collections import deque
 from types import SimpleNamespace
 
@@ -17,6 +18,8 @@ PROPERTIES = {"name": b"Simulated GPU\0\0", "major": 8, "minor": 9}
 
 _handles = itertools.count(0x1000)
 _memory, _freed, _events, _graphs, _executables = {}, [], {}, {}, {}
+_stamps = {}
+"""When each event that can be timed was reached."""
 _thread = threading.local()
 
 
@@ -186,19 +189,30 @@ def cudaStreamSynchronize(stream):
 
 def cudaEventCreateWithFlags(flags):
     _events[handle := next(_handles)] = None
+    if not flags & real.cudaEventDisableTiming:
+        _stamps[handle] = None
     return OK, real.cudaEvent_t(handle)
 
 
 def cudaEventDestroy(event):
     del _events[int(event)]
+    _stamps.pop(int(event), None)
     return (OK,)
 
 
 def cudaEventRecord(event, stream):
     _not_capturing("waiting for another stream")
     demand(int(event) in _events, "the event does not exist")
+    if int(event) in _stamps:
+        _enqueue(stream, lambda: _stamps.update({int(event): time.perf_counter()}))
     _events[int(event)] = _stream(stream), _stream(stream).done + len(_stream(stream).queue)
     return (OK,)
+
+
+def cudaEventElapsedTime(start, end):
+    first, last = _stamps.get(int(start)), _stamps.get(int(end))
+    demand(first and last, "an event cannot be timed, or has not been reached")
+    return OK, 1e3 * (last - first)
 
 
 def cudaStreamWaitEvent(stream, event, flags):

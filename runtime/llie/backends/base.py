@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from llie.backends.stopwatch import Stopwatch
 from llie.errors import InputError
 from llie.manifest import Graph, Stage
 from llie.tensors import DeviceTensor, Tensor
@@ -25,6 +26,7 @@ class Backend(ABC):
     """Runs the stages of one bundle. It knows no model, and may be called from several threads."""
 
     name: str
+    stopwatch: Stopwatch
 
     @abstractmethod
     def run(self, stage: str, inputs: Mapping[str, Tensor], keep: Collection[str] = ()) -> dict[str, Tensor]:

@@ -10,6 +10,7 @@ import numpy as np
 import onnxruntime as ort
 
 from llie.backends.base import Backend, Options, graph_dtypes, one_line
+from llie.backends.stopwatch import DOWNLOAD, UPLOAD, Stopwatch
 from llie.bundle import Bundle
 from llie.errors import BackendError, BundleError
 from llie.manifest import Precision
@@ -23,6 +24,7 @@ Region = slice | tuple[slice, ...]
 
 @dataclass(frozen=True)
 class _Loaded:
+    stage: str
     session: ort.InferenceSession
     dtypes: dict[str, np.dtype[Any]]
     outputs: list[str]
@@ -36,6 +38,7 @@ class Cpu(Backend):
     def __init__(self, bundle: Bundle, options: Options, frugal: bool = False) -> None:
         """`frugal` gives up speed for a lower peak of memory."""
         self._bundle = bundle
+        self.stopwatch = Stopwatch()
         self._stages: dict[str, _Loaded] = {}
         self._loading = threading.Lock()
         self._options = ort.SessionOptions()
@@ -85,7 +88,7 @@ class Cpu(Backend):
                 session.disable_fallback()
                 if self.provider not in session.get_providers():
                     raise self._unloadable(f"ONNX Runtime could not start its {self.provider}.")
-                self._stages[stage] = _Loaded(session, graph_dtypes(spec, graph), list(spec.outputs))
+                self._stages[stage] = _Loaded(stage, session, graph_dtypes(spec, graph), list(spec.outputs))
             return self._stages[stage]
 
     def _unloadable(self, what: str) -> Exception:
@@ -93,7 +96,8 @@ class Cpu(Backend):
 
     def _run(self, loaded: _Loaded, inputs: Mapping[str, Tensor], keep: Collection[str]) -> dict[str, Tensor]:
         feed = {name: np.ascontiguousarray(to_host(tensor), loaded.dtypes[name]) for name, tensor in inputs.items()}
-        results = loaded.session.run(loaded.outputs, feed, self._quiet)
+        with self.stopwatch.span(loaded.stage):
+            results = loaded.session.run(loaded.outputs, feed, self._quiet)
         return {name: _widen(result) for name, result in zip(loaded.outputs, results, strict=True)}
 
 
@@ -112,17 +116,21 @@ class Cuda(Cpu):
         binding = loaded.session.io_binding()
         # A binding holds no reference to its inputs.
         values = {name: self._value(tensor, loaded.dtypes[name]) for name, tensor in inputs.items()}
-        for name, value in values.items():
-            binding.bind_ortvalue_input(name, value)
         for name in loaded.outputs:
             binding.bind_output(name, self.device)
-        binding.synchronize_inputs()
-        loaded.session.run_with_iobinding(binding, self._quiet)
-        binding.synchronize_outputs()
-        return {
-            name: OrtTensor(value, loaded.dtypes[name]) if name in keep else _widen(value.numpy())
-            for name, value in zip(loaded.outputs, binding.get_outputs(), strict=True)
-        }
+        # ONNX Runtime keeps its stream to itself. Each part waits for the GPU, so the host's clock can time it.
+        with self.stopwatch.span(UPLOAD):
+            for name, value in values.items():
+                binding.bind_ortvalue_input(name, value)
+            binding.synchronize_inputs()
+        with self.stopwatch.span(loaded.stage):
+            loaded.session.run_with_iobinding(binding, self._quiet)
+            binding.synchronize_outputs()
+        with self.stopwatch.span(DOWNLOAD):
+            return {
+                name: OrtTensor(value, loaded.dtypes[name]) if name in keep else _widen(value.numpy())
+                for name, value in zip(loaded.outputs, binding.get_outputs(), strict=True)
+            }
 
     def _value(self, tensor: Tensor, dtype: np.dtype[Any]) -> ort.OrtValue:
         if isinstance(tensor, OrtTensor) and not tensor.regions and tensor.dtype == dtype:

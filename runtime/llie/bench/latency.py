@@ -1,13 +1,29 @@
 """Time enhancers against each other."""
 
 import functools
+import statistics
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from llie import isolate
+from llie.backends.stopwatch import HOST, TRANSFERS
+from llie.bench import frames, machine, power
+from llie.bench.engines import Engine, loaded
+from llie.bench.frames import Size
 from llie.enhancer import Enhancer
+
+K = TypeVar("K")
+
+
+class Schedule(NamedTuple):
+    runs: int
+    warmup: int
+    stream: bool
+    """Time a stream's frames, in place of stills."""
 
 
 @dataclass(frozen=True)
@@ -16,22 +32,39 @@ class Latency:
     backend: str
     width: int
     height: int
+    first_ms: float
+    """The very first call, which loads the graphs and may build plans."""
     p50_ms: float
     p95_ms: float
+    p99_ms: float
     per_second: float
     speed: float
     """The first engine's median time over this one's."""
+    stages_ms: dict[str, float]
+    transfers_ms: dict[str, float]
+    host_ms: float
+    energy_mj: float | None
+    peak_host_mb: float | None = None
+    gpu_mb: float | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.engine} on {self.backend} at {self.width}x{self.height}"
+
+    @property
+    def parts_ms(self) -> dict[str, float]:
+        return {**self.stages_ms, **self.transfers_ms, HOST: self.host_ms}
 
 
 def interleaved(
-    calls: Mapping[str, Callable[[], object]],
+    calls: Mapping[K, Callable[[], object]],
     runs: int,
     warmup: int,
     advance: Callable[[], None] = lambda: None,
     clock: Callable[[], float] = time.perf_counter,
-) -> dict[str, list[float]]:
+) -> dict[K, list[float]]:
     """Seconds per call. The calls take turns, so a change in the machine's load or clock meets all of them alike."""
-    seconds: dict[str, list[float]] = {name: [] for name in calls}
+    seconds: dict[K, list[float]] = {name: [] for name in calls}
     for turn in range(-warmup, runs):
         for name, call in calls.items():
             started = clock()
@@ -43,17 +76,61 @@ def interleaved(
     return seconds
 
 
-def measure(
-    enhancers: Mapping[str, Enhancer], size: tuple[int, int], runs: int, warmup: int, advance: Callable[[], None]
-) -> list[Latency]:
-    width, height = size
-    dark = np.random.default_rng(0).integers(0, 40, (height, width, 3), dtype=np.uint8)
-    calls = {name: functools.partial(enhancer, dark) for name, enhancer in enhancers.items()}
-    seconds = interleaved(calls, runs, warmup, advance)
-    baseline = float(np.median(next(iter(seconds.values()))))
+def measure(engines: Sequence[Engine], size: Size, schedule: Schedule, advance: Callable[[], None]) -> list[Latency]:
+    """Each size gets enhancers of its own, as a program that only meets that size has."""
     results = []
-    for name, times in seconds.items():
-        p50, p95 = np.percentile(times, [50, 95]).tolist()
-        backend = enhancers[name].backend.name
-        results.append(Latency(name, backend, width, height, 1e3 * p50, 1e3 * p95, runs / sum(times), baseline / p50))
+    for engine, result in _timed(engines, size, schedule, advance).items():
+        chosen = engine._replace(backend=result.backend)
+        host, gpu = isolate.isolated(f"Measuring the memory of {result.label}", _memory, chosen, size, schedule.stream)
+        results.append(replace(result, peak_host_mb=host, gpu_mb=gpu))
     return results
+
+
+def _timed(
+    engines: Sequence[Engine], size: Size, schedule: Schedule, advance: Callable[[], None]
+) -> dict[Engine, Latency]:
+    rails, results = power.rails(), {}
+    with loaded(engines) as enhancers:
+        calls = {engine: _call(enhancer, size, schedule.stream) for engine, enhancer in enhancers.items()}
+        first = interleaved(calls, 1, 0)
+        seconds = interleaved(calls, schedule.runs, schedule.warmup, advance)
+        leader = statistics.median(seconds[engines[0]])
+        for engine, call in calls.items():
+            backend, times = enhancers[engine].backend, seconds[engine]
+            p50, p95, p99 = np.percentile(times, [50, 95, 99]).tolist()
+            # In calls of their own, since the stopwatch adds to the time.
+            splits = [backend.stopwatch.split(call) for _ in range(-(-schedule.runs // 3))]
+            names = dict.fromkeys(name for split in splits for name in split)
+            parts = {name: 1e3 * statistics.median(split.get(name, 0) for split in splits) for name in names}
+            results[engine] = Latency(
+                engine.path,
+                backend.name,
+                *size,
+                first_ms=1e3 * first[engine][0],
+                p50_ms=1e3 * p50,
+                p95_ms=1e3 * p95,
+                p99_ms=1e3 * p99,
+                per_second=len(times) / sum(times),
+                speed=leader / p50,
+                host_ms=parts.pop(HOST),
+                stages_ms={name: ms for name, ms in parts.items() if name not in TRANSFERS},
+                transfers_ms={name: ms for name, ms in parts.items() if name in TRANSFERS},
+                energy_mj=1e3 * power.joules_per_call(call, rails) if rails else None,
+            )
+    return results
+
+
+def _call(enhancer: Enhancer, size: Size, stream: bool) -> Callable[[], object]:
+    camera = frames.camera(size)
+    pictures = map(enhancer, camera) if not stream else enhancer.stream(camera)
+    next(camera)  # Makes its frames now, outside the timed calls.
+    return functools.partial(next, pictures)
+
+
+def _memory(engine: Engine, size: Size, stream: bool) -> tuple[float | None, float | None]:
+    """In a new process: its peak, and what the GPU holds more than before. Backends pool what they have once used."""
+    before = machine.used_gpu_mb() if engine.backend != "cpu" else None
+    with engine.load() as enhancer:
+        interleaved({engine: _call(enhancer, size, stream)}, runs=2, warmup=0)
+        after = machine.used_gpu_mb() if before is not None else None
+    return machine.peak_host_mb(), None if before is None or after is None else max(after - before, 0)

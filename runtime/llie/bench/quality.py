@@ -1,48 +1,124 @@
-"""Score enhancers on pairs of a dark photo and its reference."""
+"""Score enhancers on dark photos and clips that have references."""
 
+import contextlib
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from llie import metrics, photos
+from llie import metrics
+from llie.bench import lpips
+from llie.bench.engines import Engine
+from llie.bench.samples import Frame, Sample
 from llie.enhancer import Enhancer
-from llie.errors import InputError
+from llie.errors import InputError, NumericError
+
+Scores = dict[str, float]
+
+COLUMNS = {
+    "psnr": ("PSNR", 2),
+    "ssim": ("SSIM", 3),
+    "gt_mean_psnr": ("GT-mean PSNR", 2),
+    "gt_mean_ssim": ("GT-mean SSIM", 3),
+    "lpips": ("LPIPS", 3),
+    "flicker": ("flicker", 2),
+}
+"""Each score's title and decimals."""
+_PICTURED = 15
+"""Which frame stands for a clip. By then a stream has settled."""
 
 
 @dataclass(frozen=True)
 class Quality:
     engine: str
     backend: str
-    mean: dict[str, float]
-    """Each field of `metrics.Scores`, averaged over the images."""
-    images: dict[str, dict[str, float]]
+    mean: Scores
+    """Each score, averaged over the photos and clips that have it."""
+    images: dict[str, Scores]
 
 
-def read_pair(low: Path, high: Path) -> tuple[np.ndarray, np.ndarray]:
-    dark, reference = photos.read(low).rgb, photos.read(high).rgb
-    if dark.shape != reference.shape:
-        sizes = (f"{image.shape[1]}×{image.shape[0]}" for image in (dark, reference))
-        raise InputError(f"{low} and {high} are {' and '.join(sizes)}. Give pairs of one size.")
-    return dark, reference
+class Scored(NamedTuple):
+    scores: Scores
+    frame: Frame
+    result: np.ndarray
+    """Of that frame."""
 
 
 def measure(
-    enhancers: Mapping[str, Enhancer], pairs: Sequence[tuple[Path, ...]], advance: Callable[[], None]
+    enhancers: Mapping[Engine, Enhancer], samples: Sequence[Sample], seen: Callable[[Sample, list[Scored]], None]
 ) -> list[Quality]:
-    scores: dict[str, dict[str, dict[str, float]]] = {name: {} for name in enhancers}
-    for low, high in pairs:
-        dark, reference = read_pair(low, high)
-        for name, enhancer in enhancers.items():
-            try:
-                scores[name][str(low)] = metrics.score(enhancer(dark), reference)._asdict()
-            except InputError as error:
-                raise InputError(f"{low}: {error}") from error
-        advance()
-    return [Quality(name, enhancers[name].backend.name, _mean(images), images) for name, images in scores.items()]
+    """`seen` is given each sample's results, one for each engine."""
+    distance = lpips.find()
+    tables: dict[Engine, dict[str, Scores]] = {engine: {} for engine in enhancers}
+    for sample in samples:
+        scored = [_score(enhancer, sample, distance) for enhancer in enhancers.values()]
+        for table, each in zip(tables.values(), scored, strict=True):
+            table[sample.name] = each.scores
+        seen(sample, scored)
+    return [
+        Quality(engine.path, enhancers[engine].backend.name, _mean(list(table.values())), table)
+        for engine, table in tables.items()
+    ]
 
 
-def _mean(images: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
-    return {field: statistics.fmean(image[field] for image in images.values()) for field in metrics.Scores._fields}
+def columns(results: Sequence[Quality]) -> list[str]:
+    return [name for name in COLUMNS if name in results[0].mean]
+
+
+def cells(scores: Scores, names: Sequence[str]) -> list[str]:
+    return [f"{scores[name]:.{COLUMNS[name][1]}f}" if name in scores else "-" for name in names]
+
+
+def _score(enhancer: Enhancer, sample: Sample, distance: lpips.Distance | None) -> Scored:
+    rows, before = [], None
+    for index, (frame, result) in enumerate(_results(enhancer, sample)):
+        result, reference = metrics.to_8bit(result), metrics.to_8bit(frame.reference)
+        with _naming(sample):
+            rows.append(row := metrics.score(result, reference)._asdict())
+        if distance and min(result.shape[:2]) >= lpips.LEAST_SIDE:
+            row["lpips"] = distance(result, reference)
+        error = metrics.brightness_map(result) - metrics.brightness_map(reference)
+        if before is not None:
+            row["flicker"] = float(np.abs(error - before).mean())
+        before = error
+        if index <= _PICTURED:
+            pictured = frame, result
+    return Scored(_mean(rows), *pictured)
+
+
+def _results(enhancer: Enhancer, sample: Sample) -> Iterator[tuple[Frame, np.ndarray]]:
+    with contextlib.closing(sample.frames()) as frames:
+        if not sample.is_clip:
+            (frame,) = frames
+            with _naming(sample):
+                result = enhancer(frame.dark)
+            yield frame, result
+            return
+        waiting: deque[Frame] = deque()
+
+        def darks() -> Iterator[np.ndarray]:
+            for frame in frames:
+                waiting.append(frame)
+                yield frame.dark
+
+        with _naming(sample):
+            for result in enhancer.stream(darks(), iter(lambda: waiting[-1].time, None)):
+                yield waiting.popleft(), result
+
+
+@contextlib.contextmanager
+def _naming(sample: Sample) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, NumericError) as error:
+        if sample.name in str(error):
+            raise
+        raise type(error)(f"{sample.name}: {error}") from error
+
+
+def _mean(rows: Sequence[Scores]) -> Scores:
+    present = {name: [row[name] for row in rows if name in row] for name in COLUMNS}
+    return {name: statistics.fmean(values) for name, values in present.items() if values}

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from llie import metrics
-from llie.bench.quality import read_pair
+from llie.bench.samples import read_pair
 from llie.enhancer import Enhancer
 from llie.errors import InputError, SettingError
 from llie.history import History

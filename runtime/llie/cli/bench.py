@@ -1,83 +1,135 @@
-"""llie-bench: time and score engines side by side."""
+"""llie-bench: time, score and check engines side by side."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import msgspec
 import typer
 
 import llie
 from llie import pairs
 from llie.amend import amend
-from llie.bench import latency, quality, rlpcm_fit
-from llie.cli import shell
-from llie.cli.console import ENGINE_HELP
+from llie.bench import engines, installation, latency, machine, plot, quality, rlpcm_fit, samples, verify
+from llie.bench.baseline import Baseline
+from llie.bench.report import Report
+from llie.cli import shell, tables
+from llie.cli.console import BACKEND_HELP, ENGINE_HELP, complain
+from llie.files import atomic
 
 app = shell.new_app()
 
-Engines = Annotated[
+Paths = Annotated[
     list[str] | None, typer.Option("--engine", metavar="PATH", help=f"Repeat it to compare. {ENGINE_HELP}")
+]
+Backends = Annotated[
+    list[str] | None, typer.Option("--backend", metavar="NAME", help=f"Repeat it to compare. {BACKEND_HELP} [auto]")
 ]
 Data = Annotated[Path, typer.Option(metavar="DIR", help="A folder with low/ and high/, paired by name.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an existing file.")]
 
 
 @app.callback()
 def bench(version: shell.Version = False) -> None:
-    """Time and score engines side by side."""
+    """Time, score and check engines side by side."""
 
 
 @app.command("latency")
 def latency_command(
-    engines: Engines = None,
+    paths: Paths = None,
+    backends: Backends = None,
     sizes: Annotated[
         list[str] | None, typer.Option("--size", metavar="WxH", help="Repeat it for several. [600x400]")
     ] = None,
-    runs: Annotated[int, typer.Option(min=1, help="Timed calls of each engine at each size.")] = 30,
-    warmup: Annotated[int, typer.Option(min=0, help="Untimed calls before those.")] = 3,
-    backend: shell.BackendName = "auto",
+    runs: Annotated[int, typer.Option(min=1, help="Timed calls of each engine at each size.")] = 100,
+    warmup: Annotated[int, typer.Option(min=0, help="Untimed calls between the first call and those.")] = 3,
+    stream: Annotated[bool, typer.Option("--stream", help="Time the frames of a stream, in place of stills.")] = False,
+    plot_to: Annotated[Path | None, typer.Option("--plot", metavar="FILE", help="Draw a PNG, SVG or PDF.")] = None,
+    saved: Annotated[
+        Path | None, typer.Option("--baseline", metavar="FILE", help="Fail if slower than this output of --json.")
+    ] = None,
+    tolerance: Annotated[float, typer.Option(min=0, help="How much slower passes, in percent.")] = 10,
     threads: shell.Threads = None,
+    overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Time enhancer(image), from 8-bit pixels to 8-bit pixels. The engines take turns, call by call."""
-    parsed = [shell.parse_size(size) for size in sizes or ["600x400"]]
-    with _loaded(engines, backend, threads) as enhancers, shell.progress("Timing", len(parsed) * runs) as advance:
-        results = [row for size in parsed for row in latency.measure(enhancers, size, runs, warmup, advance)]
-    if json:
-        _print_json({"threads": threads, "runs": runs, "results": results})
-        return
-    rows = []
-    for r in results:
-        figures = (f"{r.p50_ms:.2f}", f"{r.p95_ms:.2f}", f"{r.per_second:.1f}", f"{r.speed:.2f}x")
-        rows.append([r.engine, r.backend, f"{r.width}x{r.height}", *figures])
-    _print_table(["engine", "backend", "size", "p50 ms", "p95 ms", "per second", "speed"], rows)
+    chosen = engines.choose(paths, backends, threads)
+    parsed = list(dict.fromkeys(map(shell.parse_size, sizes or ["600x400"])))
+    format = plot.format_of(plot_to) if plot_to else ""
+    _check_free(plot_to, overwrite)
+    if baseline := Baseline.read(saved) if saved else None:
+        baseline.check_covers(chosen, parsed, stream)
+    schedule, here = latency.Schedule(runs, warmup, stream), machine.describe()
+    with shell.progress("Timing", len(parsed) * runs) as advance:
+        results = [row for size in parsed for row in latency.measure(chosen, size, schedule, advance)]
+    report = {"machine": here, "threads": threads or here.cores, **schedule._asdict(), "results": results}
+    print(tables.as_json(report) if json else tables.of_latency(here, results))
+    if plot_to:
+        with atomic(plot_to, overwrite=overwrite) as partial:
+            plot.draw(results, ", ".join(filter(None, [here.board or here.processor, *here.gpus])), partial, format)
+    if regressions := list(baseline.regressions(results, tolerance)) if baseline else []:
+        for regression in regressions:
+            complain(regression)
+        raise typer.Exit(1)
 
 
 @app.command("quality")
 def quality_command(
     data: Data,
-    engines: Engines = None,
-    backend: shell.BackendName = "auto",
+    paths: Paths = None,
+    backends: Backends = None,
+    frames: Annotated[bool, typer.Option("--frames", help="Read each folder's numbered photos as a clip.")] = False,
+    each: Annotated[bool, typer.Option("--each", help="Also list each pair's scores.")] = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page with sliders.")] = None,
+    threads: shell.Threads = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Score photos and clips. GT-mean first scales each result to its reference's brightness, which no user can do."""
+    if html and html.suffix.lower() not in (".html", ".htm"):
+        raise llie.SettingError(f"{html} is not a name for a page. End it in .html.")
+    _check_free(html, overwrite)
+    found, report = samples.find(data, frames), Report()
+    with (
+        engines.loaded(engines.choose(paths, backends, threads)) as enhancers,
+        shell.progress("Scoring", len(found)) as advance,
+    ):
+
+        def seen(sample: samples.Sample, scored: list[quality.Scored]) -> None:
+            if html:
+                report.add(sample, scored)
+            advance()
+
+        results = quality.measure(enhancers, found, seen)
+    print(tables.as_json({"results": results}) if json else tables.of_quality(results, each))
+    if html:
+        with atomic(html, overwrite=overwrite) as partial:
+            report.write(results, partial)
+        shell.notice(f"Wrote {html}")
+
+
+@app.command("verify")
+def verify_command(
+    paths: Paths = None,
+    backends: Backends = None,
+    sizes: Annotated[
+        list[str] | None, typer.Option("--size", metavar="WxH", help="Repeat it for several. [three, up to 1280x720]")
+    ] = None,
     threads: shell.Threads = None,
     json: Json = False,
 ) -> None:
-    """Mean PSNR and SSIM. GT-mean first scales each result to its reference's brightness, which no user can do."""
-    matched = pairs.match(data / "low", data / "high")
-    with _loaded(engines, backend, threads) as enhancers, shell.progress("Scoring", len(matched)) as advance:
-        results = quality.measure(enhancers, matched, advance)
-    if json:
-        _print_json({"results": results})
-        return
-    _print_table(
-        ["engine", "backend", "pairs", "PSNR", "SSIM", "GT-mean PSNR", "GT-mean SSIM"],
-        [
-            [r.engine, r.backend, str(len(r.images))]
-            + [f"{value:.{3 if 'ssim' in name else 2}f}" for name, value in r.mean.items()]
-            for r in results
-        ],
-    )
+    """Check the installation, build the plans, and compare each stage and the final picture with FP32 ONNX."""
+    chosen = engines.choose(paths, backends, threads)
+    parsed = list(dict.fromkeys(map(shell.parse_size, sizes or [])))
+    here = machine.describe()
+    faults = list(installation.faults(here))
+    with shell.progress("Comparing", len(chosen) * len(parsed or verify.SIZES)) as advance:
+        verdicts = [verify.verify(engine, parsed, here, advance) for engine in chosen]
+    passed = not faults and not any(verdict.faults() for verdict in verdicts)
+    report = {"passed": passed, "machine": here, "installation": faults, "results": verdicts}
+    print(tables.anonymous(tables.as_json(report) if json else tables.of_verification(here, faults, verdicts, passed)))
+    raise typer.Exit(0 if passed else 1)
 
 
 @app.command("fit")
@@ -97,17 +149,15 @@ def fit_command(
     with llie.load(bundle, backend, threads) as enhancer, shell.progress("Fitting", 2 * len(matched)) as advance:
         candidates = rlpcm_fit.fit(enhancer, matched, timesteps, steps, advance)
     best = max(candidates, key=lambda candidate: candidate.psnr)
-    _print_table(
-        ["", *rlpcm_fit.FITTED, "PSNR"],
+    rows = [
         [
-            [
-                "best" if c is best else "present" if c is candidates[0] else "",
-                *map(str, c.settings.values()),
-                f"{c.psnr:.2f}",
-            ]
-            for c in candidates
-        ],
-    )
+            "best" if c is best else "present" if c is candidates[0] else "",
+            *map(str, c.settings.values()),
+            f"{c.psnr:.2f}",
+        ]
+        for c in candidates
+    ]
+    print(tables.table(["", *rlpcm_fit.FITTED, "PSNR"], rows))
     if best is candidates[0]:
         shell.notice("Nothing beats the bundle's present settings on these pairs.")
     elif not dry_run:
@@ -115,23 +165,9 @@ def fit_command(
         shell.notice(f"Stored the best settings in {enhancer.bundle.folder}.")
 
 
-@contextlib.contextmanager
-def _loaded(engines: list[str] | None, backend: str, threads: int | None) -> Iterator[dict[str, llie.Enhancer]]:
-    with contextlib.ExitStack() as stack:
-        names = dict.fromkeys(engines or ["lite"])
-        yield {name: stack.enter_context(llie.load(name, backend, threads)) for name in names}
-
-
-def _print_json(report: dict[str, Any]) -> None:
-    print(msgspec.json.format(msgspec.json.encode(report)).decode())
-
-
-def _print_table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """Padded by hand, since a table fitted to the terminal would cut paths and figures short."""
-    cells = [[shell.printable(cell) for cell in row] for row in (titles, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for name, *figures in cells:
-        print(name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), sep="  ")
+def _check_free(path: Path | None, overwrite: bool) -> None:
+    if path and not overwrite and os.path.lexists(path):
+        raise llie.InputError(f"{path} exists. Add --overwrite to replace it, or give another name.")
 
 
 def main() -> None:

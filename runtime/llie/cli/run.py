@@ -11,19 +11,16 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from fractions import Fraction
 from pathlib import Path
 from typing import NoReturn
-
-import cv2
-import numpy as np
 
 import llie
 from llie import batch, planning
 from llie.cli import console
 from llie.enhancer import DEFAULT_RATE
-from llie.jobs import Model
+from llie.jobs import Loader
 from llie.video import formats as video
 
 # These go to the model as they are, and the model checks them.
@@ -80,6 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--compare", action="store_true", help="Write before and after side by side.")
     add("--strip-metadata", action="store_true", help="Leave out the camera, the time and the place.")
     add("--threads", type=int, metavar="N", help=console.THREADS_HELP)
+    add("--ray", metavar="ADDRESS", help="Spread the files over a Ray cluster: auto, HOST:PORT, or local to start one.")
     add("--version", action="version", version=console.VERSION, help="Print the version.")
     add = parser.add_argument_group("video options").add_argument
     add("--codec", metavar="NAME", help="h264, hevc, vp9, av1, h264_nvenc, hevc_nvenc, or any FFmpeg encoder. [h264]")
@@ -120,8 +118,11 @@ def run(arguments: argparse.Namespace) -> int:
         console.complain(failure)
     written = 0
     if plan.jobs:
-        with _model(arguments, encoding) as model:
-            written = _work(plan, model, arguments.threads)
+        with contextlib.closing(_outcomes(plan, arguments, encoding)) as outcomes:
+            for _, reason in outcomes:
+                if reason:
+                    console.complain(reason)
+                written += not reason
     failed = len(plan.failures) + len(plan.jobs) - written
     if not request.single:
         console.notice(_summary(plan, written, failed, time.perf_counter() - started))
@@ -130,29 +131,28 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if failed else 0
 
 
-@contextlib.contextmanager
-def _model(arguments: argparse.Namespace, encoding: video.Encoding) -> Iterator[Model]:
-    """A wrong option stops the run here, before it writes anything."""
-    os.environ.setdefault("SVT_LOG", "1")  # Or the AV1 encoder prints a page about itself.
+def _loader(arguments: argparse.Namespace, encoding: video.Encoding) -> Loader:
+    """A wrong codec stops the run here, before it writes anything."""
     if encoding.codec:
         from llie.video.sink import encoder_for
 
         encoder_for(encoding)
     options = {name: getattr(arguments, name) for name in MODEL_OPTIONS}
-    with llie.load(arguments.engine, arguments.backend, arguments.threads) as enhancer:
-        enhancer.pipeline.settings(options)
-        yield Model(enhancer, options)
+    return Loader(arguments.engine, arguments.backend, arguments.threads, options)
 
 
 def _live(arguments: argparse.Namespace, encoding: video.Encoding) -> int:
     from llie.video.clips import run_live
 
-    if len(arguments.inputs) > 1 or not arguments.output or arguments.frames:
-        raise llie.SettingError("A camera, a URL or a pipe takes one video and one -o. Run llie-run once for each.")
+    if len(arguments.inputs) > 1 or not arguments.output or arguments.frames or arguments.ray is not None:
+        raise llie.SettingError(
+            "A camera, a URL or a pipe takes one video and one -o, and no --ray. Run llie-run once for each."
+        )
     if arguments.output == video.PIPE and sys.stdout.isatty():
         raise llie.SettingError("-o - would write video to the terminal. Pipe it to a player, as in: | ffplay -")
     flags = {name: getattr(arguments, name) for name in ("format", "overwrite", "compare", "strip_metadata")}
-    with _stoppable(once=not video.is_stream(arguments.output)), _model(arguments, encoding) as model:
+    loader = _loader(arguments, encoding)
+    with _stoppable(once=not video.is_stream(arguments.output)), (model := loader.load()).enhancer:
         run_live(arguments.inputs[0], arguments.output, model.stream, encoding=encoding, **flags)
     return 0
 
@@ -176,34 +176,29 @@ def _stoppable(once: bool) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _work(plan: planning.Plan, model: Model, threads: int | None) -> int:
+def _outcomes(
+    plan: planning.Plan, arguments: argparse.Namespace, encoding: video.Encoding
+) -> Generator[batch.Outcome, None, None]:
+    loader = _loader(arguments, encoding)
+    if arguments.ray is None:
+        with (model := loader.load()).enhancer:
+            _mark(plan)
+            yield from batch.run_all(plan.jobs, model, arguments.threads, console.progress, last_use=True)
+        return
+    from llie import cluster
+
+    _mark(plan)
+    outcomes = cluster.run(plan.jobs, loader, arguments.ray)
+    with console.progress("Enhancing", len(plan.jobs)) as advance, contextlib.closing(outcomes):
+        for outcome in outcomes:
+            yield outcome
+            advance()
+
+
+def _mark(plan: planning.Plan) -> None:
     for marker in plan.markers:
         marker.parent.mkdir(parents=True, exist_ok=True)
         marker.write_text("llie-run does not read this folder when it walks a folder above it.\n")
-    written = 0
-    photos = [job for job in plan.jobs if not job.is_clip]
-
-    def only_use(image: np.ndarray) -> np.ndarray:
-        with model.enhancer:  # A large photo's encoder can use the memory.
-            return model(image)
-
-    enhance = only_use if len(plan.jobs) == 1 else model
-    at_once = model.enhancer.pipeline.calls_at_once
-    # More workers than cores, since some are usually waiting for the network or the disk.
-    outcomes = batch.run(photos, enhance, (threads or cv2.getNumberOfCPUs()) + at_once, at_once)
-    with console.progress("Enhancing", len(photos)) as advance, contextlib.closing(outcomes):
-        for _, failure in outcomes:
-            if failure:
-                console.complain(failure)
-            written += not failure
-            advance()
-    # A clip overlaps its own decoding, inference and encoding.
-    for job in plan.jobs:
-        if job.is_clip:
-            if failure := batch.attempt(job, model, console.progress):
-                console.complain(failure)
-            written += not failure
-    return written
 
 
 def _summary(plan: planning.Plan, written: int, failed: int, seconds: float) -> str:

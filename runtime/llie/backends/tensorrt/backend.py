@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from llie import isolate
 from llie.backends.base import Backend, Options
-from llie.backends.tensorrt import compare, isolate, plans, profiles
+from llie.backends.tensorrt import compare, plans, profiles
 from llie.backends.tensorrt.compiler import compile_stage
 from llie.backends.tensorrt.device import Device
 from llie.backends.tensorrt.engine import Engine
@@ -30,6 +31,7 @@ class TensorRt(Backend):
         self._bundle = bundle
         self._options = options
         self._open: Device | None = Device(library)
+        self.stopwatch = self._device.stopwatch
         self._target = Target(library, self._device.sm, self._device.name, self._device.index)
         library.load("filelock")  # So that `auto` passes over half an install now, rather than fail at the first build.
         self._plans: dict[str, Plan] = {}

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from llie import isolate
 from llie.backends.base import one_line
-from llie.backends.tensorrt import isolate, profiles
+from llie.backends.tensorrt import profiles
 from llie.backends.tensorrt.library import Cuda, Library
 from llie.backends.tensorrt.plans import Plan, Target, cache
 from llie.backends.tensorrt.profiles import Profile

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from llie.backends.tensorrt.events import EventStopwatch
 from llie.backends.tensorrt.library import Cuda, Library
 from llie.backends.tensorrt.memory import Block, Pool
 from llie.errors import BackendError
@@ -44,6 +45,7 @@ class Device:
             owned.callback(cuda, "cudaStreamDestroy", self.stream)
             self._event = cuda("cudaEventCreateWithFlags", cuda.api.cudaEventDisableTiming)
             owned.callback(cuda, "cudaEventDestroy", self._event)
+        self.stopwatch = EventStopwatch(cuda, self.stream)
         free = functools.partial(_free, cuda, self.stream)
         self._memory = Pool(lambda size: cuda("cudaMalloc", size), lambda at: free("cudaFree", at), IDLE_DEVICE_BYTES)
         self._pinned = Pool(

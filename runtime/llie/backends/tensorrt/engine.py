@@ -10,9 +10,9 @@ from llie.backends.base import graph_dtypes
 from llie.backends.tensorrt.device import Device
 from llie.backends.tensorrt.library import Library
 from llie.backends.tensorrt.tensor import CudaTensor
+from llie.bundle import Bundle
 from llie.errors import BackendError
 from llie.files import atomic
-from llie.manifest import Graph, Stage
 from llie.tensors import Tensor
 
 log = logging.getLogger(__name__)
@@ -25,12 +25,12 @@ valid whatever the caller holds on to. A larger one is bound where it lies, to s
 class Engine:
     """Call its methods inside `device.use()`."""
 
-    def __init__(self, library: Library, device: Device, stage: Stage, graph: Graph, plan: Path, kernels: Path) -> None:
+    def __init__(self, library: Library, device: Device, bundle: Bundle, stage: str, plan: Path, kernels: Path) -> None:
         """`kernels` is where TensorRT-RTX's compiled kernels are kept between runs."""
         self._library = library
         self._device = device
-        self._stage = stage
-        self._dtypes = graph_dtypes(stage, graph)
+        self._name, self._stage = stage, bundle.manifest.stages[stage]
+        self._dtypes = graph_dtypes(self._stage, bundle.graph(stage, "fp16"))
         self._kernels = kernels
         self._slots: dict[str, CudaTensor] = {}
         self._shapes: dict[str, tuple[int, ...]] = {}
@@ -132,10 +132,11 @@ class Engine:
                 self._library.check(self._context.set_tensor_address(name, tensor.address), f"bind {name}")
         elif self._replay is None and self._capturable:
             self._capture()
-        if self._replay is None:
-            self._enqueue()
-        else:
-            self._device.cuda("cudaGraphLaunch", self._replay, self._device.stream)
+        with self._device.stopwatch.span(self._name):
+            if self._replay is None:
+                self._enqueue()
+            else:
+                self._device.cuda("cudaGraphLaunch", self._replay, self._device.stream)
         self._bound = bound
 
     def _enqueue(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from llie.backends.stopwatch import COPY, DOWNLOAD, UPLOAD
 from llie.backends.tensorrt.device import LEGACY_STREAM, Device
 from llie.backends.tensorrt.memory import Block
 from llie.errors import InputError
@@ -105,9 +106,9 @@ class CudaTensor(DeviceTensor):
                 values = source if isinstance(source, np.ndarray) else source.numpy()
                 staged = self.device.staging(target.shape, self.dtype)
                 np.copyto(staged, values)
-                target._copy(target.address, target.strides, staged.ctypes.data, staged.strides)
+                target._copy(UPLOAD, target.address, target.strides, staged.ctypes.data, staged.strides)
                 return
-            target._copy(target.address, target.strides, source.address, source.strides)
+            target._copy(COPY, target.address, target.strides, source.address, source.strides)
             if not isinstance(source.owner, Block):
                 # The caller may overwrite or free its array as soon as it has control again.
                 self.device.synchronize()
@@ -118,11 +119,11 @@ class CudaTensor(DeviceTensor):
     def numpy(self, dtype: Any = None) -> np.ndarray:
         with self.device.use():
             staged = self.device.staging(self.shape, self.dtype)
-            self._copy(staged.ctypes.data, staged.strides, self.address, self.strides)
+            self._copy(DOWNLOAD, staged.ctypes.data, staged.strides, self.address, self.strides)
             self.device.synchronize()
             return staged.astype(dtype or self.dtype)
 
-    def _copy(self, target: int, to: tuple[int, ...], source: int, of: tuple[int, ...]) -> None:
+    def _copy(self, transfer: str, target: int, to: tuple[int, ...], source: int, of: tuple[int, ...]) -> None:
         """Queue the copy of an array of this shape and dtype, given the address and strides of each side."""
         if 0 in self.shape:
             return
@@ -131,13 +132,14 @@ class CudaTensor(DeviceTensor):
             raise InputError(f"The GPU array's strides, {of}, are too scattered to copy. Make it contiguous.")
         cuda, stream = self.device.cuda, self.device.stream
         kind = cuda.api.cudaMemcpyKind.cudaMemcpyDefault
-        for index in itertools.product(*(range(axis.length) for axis in outer)):
-            write = target + sum(i * axis.target for i, axis in zip(index, outer, strict=True))
-            read = source + sum(i * axis.source for i, axis in zip(index, outer, strict=True))
-            if rows is None:
-                cuda("cudaMemcpyAsync", write, read, width, kind, stream)
-            else:
-                cuda("cudaMemcpy2DAsync", write, rows.target, read, rows.source, width, rows.length, kind, stream)
+        with self.device.stopwatch.span(transfer):
+            for index in itertools.product(*(range(axis.length) for axis in outer)):
+                write = target + sum(i * axis.target for i, axis in zip(index, outer, strict=True))
+                read = source + sum(i * axis.source for i, axis in zip(index, outer, strict=True))
+                if rows is None:
+                    cuda("cudaMemcpyAsync", write, read, width, kind, stream)
+                else:
+                    cuda("cudaMemcpy2DAsync", write, rows.target, read, rows.source, width, rows.length, kind, stream)
 
 
 class _Axis(NamedTuple):

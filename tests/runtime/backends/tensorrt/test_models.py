@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import llie
-from llie.backends.tensorrt import isolate
+from llie import isolate
 from llie.backends.tensorrt.build import build_bundle
 from llie.backends.tensorrt.plans import Plan
 from llie.bundle import Bundle, shipped

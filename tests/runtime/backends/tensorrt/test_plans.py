@@ -9,9 +9,9 @@ from numpy.testing import assert_array_equal
 
 import llie
 import toy_bundle
+from llie.agreement import disagreement
 from llie.backends.tensorrt import plans
 from llie.backends.tensorrt.build import build_bundle
-from llie.backends.tensorrt.compare import disagreement
 from llie.backends.tensorrt.plans import Plan
 from standin import simulated
 from standin import tensorrt as trt
@@ -211,7 +211,8 @@ def test_naming_a_plan_selects_it_its_bundle_and_its_backend(rig, bundle):
 RACER = """
 import pathlib, sys, toy_bundle
 from llie import backends, bundle
-from llie.backends.tensorrt import library, isolate
+from llie import isolate
+from llie.backends.tensorrt import library
 library.MODULES["tensorrt"], library.CUDA, library.DRIVER = "standin.tensorrt", "standin.observed", sys.argv[2]
 real = isolate.isolated
 isolate.isolated = lambda doing, *job: print(doing) or real(doing, *job)

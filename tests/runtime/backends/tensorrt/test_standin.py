@@ -24,7 +24,7 @@ def test_every_cuda_call_suits_the_real_bindings(rig, bundle):
     cuda("cudaGetLastError")
     with llie.load(bundle.folder) as enhancer, Foreign(picture(7, 9)) as image:
         for _ in range(4):
-            enhancer(image)
+            enhancer.backend.stopwatch.split(lambda: enhancer(image))
     assert sorted(observed.examples) == sorted(FUNCTIONS)
     for name, (arguments, result) in observed.examples.items():
         real = getattr(simulated.real, name)

@@ -5,7 +5,7 @@ import time
 import pytest
 
 import llie
-from llie.backends.tensorrt import isolate
+from llie import isolate
 from llie.errors import require
 
 

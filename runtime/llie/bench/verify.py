@@ -1,0 +1,142 @@
+"""Check that an engine gives, on this machine's backend, what its FP32 graphs give."""
+
+import contextlib
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from llie import agreement, backends
+from llie.backends.base import Options
+from llie.bench import frames
+from llie.bench.engines import Engine
+from llie.bench.frames import Size
+from llie.bench.machine import Machine
+from llie.bundle import Bundle
+from llie.enhancer import Enhancer
+from llie.errors import BackendError, Error, MissingExtraError, SettingError
+from llie.pipelines import single
+from llie.tensors import finite, to_unit
+
+SIZES = ((1280, 720), (641, 479), (96, 64))
+PICTURE = "final picture"
+
+Case = Callable[[Enhancer], np.ndarray]
+
+
+@dataclass
+class Check:
+    part: str
+    """A stage, or the final picture."""
+    size: str
+    compared: int = 0
+    worst_rms: float = 0
+    """Pixels count from 0 to 1."""
+    faults: list[str] = field(default_factory=list)
+
+    def add(self, what: str, result: np.ndarray, reference: np.ndarray) -> None:
+        self.compared += 1
+        if fault := agreement.disagreement(result, reference):
+            self.faults.append(f"{what} {fault}.")
+        if result.shape == reference.shape:
+            self.worst_rms = float(np.max([self.worst_rms, agreement.rms(to_unit(result) - to_unit(reference))]))
+
+
+@dataclass
+class Verdict:
+    engine: str
+    backend: str
+    notes: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    """What kept a comparison from being made."""
+    checks: list[Check] = field(default_factory=list)
+
+    def faults(self) -> list[str]:
+        found = [f"{check.part} at {check.size}: {fault}" for check in self.checks for fault in check.faults]
+        return list(dict.fromkeys(self.errors + found))
+
+
+def verify(engine: Engine, sizes: Sequence[Size], machine: Machine, advance: Callable[[], None]) -> Verdict:
+    """Without `sizes`, at those that suit the engine."""
+    verdict = Verdict(engine.path, engine.backend)
+    with _noting(verdict):
+        with engine.load() as enhancer:
+            bundle, verdict.backend = enhancer.bundle, enhancer.backend.name
+        if engine.backend == "auto" and verdict.backend == "cpu" and (machine.cuda or machine.gpus):
+            verdict.errors += ["This machine has an NVIDIA GPU, and auto runs on the CPU.", *_passed_over(bundle)]
+        stages = bundle.manifest.stages
+        if any("fp32" not in stage.graphs for stage in stages.values()):
+            verdict.notes.append("The bundle lacks FP32 graphs, so the reference is the FP16 ones, computed in FP32.")
+        for size in sizes or _sizes(bundle):
+            with _noting(verdict, f"At {size[0]}x{size[1]}: "):
+                _compare(engine._replace(backend=verdict.backend), size, verdict)
+            advance()
+        if unused := [name for name in stages if all(check.part != name for check in verdict.checks)]:
+            verdict.notes.append(f"Not run on this backend at these sizes: {', '.join(unused)}.")
+    return verdict
+
+
+def _sizes(bundle: Bundle) -> Sequence[Size]:
+    """Someone else's graph may take only one."""
+    if bundle.manifest.pipeline == "single":
+        (spec,) = bundle.manifest.stages[single.STAGE].inputs.values()
+        height, width = spec.shape[-2:]
+        fitted = ((width if isinstance(width, int) else w, height if isinstance(height, int) else h) for w, h in SIZES)
+        return list(dict.fromkeys(fitted))
+    return SIZES
+
+
+def _cases(size: Size) -> dict[str, Case]:
+    """The dark frame comes first, since a new plan is compared on the first frame that it meets."""
+    dark = frames.dark(size)
+    stills = {"dark": dark, **frames.extremes(size), "float": to_unit(dark)}
+    cases: dict[str, Case] = {name: operator.methodcaller("__call__", image) for name, image in stills.items()}
+    return cases | {"streamed": lambda e: list(e.stream(frames.dark(size, seed) for seed in range(2)))[-1]}
+
+
+def _compare(engine: Engine, size: Size, verdict: Verdict) -> None:
+    """The backend runs first and is then closed, since a Jetson may not hold both sides."""
+    from llie.bench.reference import Recorder, Reference  # ONNX Runtime may be what is broken.
+
+    cases, results = _cases(size), {}
+    with engine.load() as loaded:
+        recorder = Recorder(loaded.backend)
+        enhancer = Enhancer(loaded.bundle, recorder)
+        for name, case in cases.items():
+            recorder.calls = []
+            with _noting(verdict, f"At {size[0]}x{size[1]}: "):
+                results[name] = case(enhancer), recorder.calls
+    checks: dict[str, Check] = {}
+
+    def check(part: str) -> Check:
+        if part not in checks:
+            checks[part] = Check(part, f"{size[0]}x{size[1]}")
+            verdict.checks.append(checks[part])
+        return checks[part]
+
+    with Enhancer(loaded.bundle, Reference(loaded.bundle, engine.threads, recorder.lanes_given)) as reference:
+        for name, (picture, calls) in results.items():
+            check(PICTURE).add(f"The {name} frame", picture, cases[name](reference))
+            for call in calls:
+                for output, expected in reference.backend.run(call.stage, call.inputs).items():
+                    what = f"On the {name} frame, {output}"
+                    check(call.stage).add(what, call.outputs[output], finite(expected, call.stage))
+
+
+def _passed_over(bundle: Bundle) -> Iterator[str]:
+    for name in backends.BACKENDS:
+        try:
+            backends.create(name, bundle, Options()).close()
+        except (BackendError, MissingExtraError) as error:
+            yield f"{name}: {error}"
+
+
+@contextlib.contextmanager
+def _noting(verdict: Verdict, where: str = "") -> Iterator[None]:
+    try:
+        yield
+    except SettingError:
+        raise
+    except (Error, ImportError) as error:
+        verdict.errors.append(f"{where}{error}")

@@ -1,0 +1,71 @@
+"""What runs in each of Ray's workers."""
+
+import logging
+import pickle
+from collections.abc import Iterator
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from llie import batch
+from llie.errors import Error, InputError
+from llie.jobs import Job, Loader, Model
+
+TRIES_ALONE = 2
+
+
+class Answer(NamedTuple):
+    outcomes: list[batch.Outcome]
+    notices: list[str]
+    error: Error | None
+    """One that every job would meet."""
+
+
+class Worker:
+    """Ray repeats a task for as long as its workers die, so the tries are counted in a folder that all share."""
+
+    def __init__(self, loader: Loader, ledger: Path) -> None:
+        self._loader, self._ledger = loader, ledger
+        self._model: Model | None = None
+        self._warnings = BufferingHandler(capacity=10_000)
+        self._warnings.setLevel(logging.WARNING)
+        logging.getLogger("llie").addHandler(self._warnings)
+
+    def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:
+        outcomes, error = [], None
+        try:
+            outcomes = list(self._task(row["number"], pickle.loads(row["jobs"])))
+        except Error as raised:
+            error = raised
+        notices = [record.getMessage() for record in self._warnings.buffer]
+        self._warnings.flush()
+        return {"answer": pickle.dumps(Answer(outcomes, notices, error))}
+
+    def _task(self, number: int, todo: list[Job]) -> Iterator[batch.Outcome]:
+        if self._count(self._ledger / str(number)) == 1:
+            yield from self._run(todo)
+            return
+        # One at a time, to find the file that is at fault, if any is.
+        for index, job in enumerate(todo):
+            if job.is_done():
+                yield job, None
+            elif self._count(tally := self._ledger / f"{number}.{index}") > TRIES_ALONE:
+                yield job, f"{job.source} ended its worker {TRIES_ALONE} times. Enhance it without --ray to see why."
+            else:
+                yield from self._run([job])
+                tally.unlink()
+
+    def _count(self, tally: Path) -> int:
+        try:
+            with tally.open("ab") as file:
+                file.write(b"|")
+                return file.tell()
+        except OSError as error:
+            # A worker that does not share the folder would leave its results on its own disk.
+            raise InputError(
+                f"A Ray worker cannot write to {self._ledger.parent}: {error.strerror}. Mount it there on every node."
+            ) from error
+
+    def _run(self, todo: list[Job]) -> Iterator[batch.Outcome]:
+        self._model = self._model or self._loader.load()
+        return batch.run_all(todo, self._model, self._loader.threads)

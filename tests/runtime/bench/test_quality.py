@@ -1,0 +1,103 @@
+import base64
+import json
+import os
+import sys
+from html.parser import HTMLParser
+
+import cv2
+import numpy as np
+import pytest
+
+import clips
+from llie import metrics
+from pictures import ramp, save
+
+QUALITY = "quality", "--data", "."
+
+
+def test_scores_are_means_over_images_for_each_engine(bench, tmp_path):
+    save(tmp_path / "low/alone.png")
+    status, out, err = bench(*QUALITY, "--json")
+    assert status == 0 and "alone.png has no partner" in err
+    for result, factor in zip(json.loads(out)["results"], (1, 2), strict=True):
+        each = [metrics.psnr(factor * ramp(top=top), 3 * ramp(top=top)) for top in (30, 80)]
+        assert [image["psnr"] for image in result["images"].values()] == pytest.approx(each)
+        assert result["mean"]["psnr"] == pytest.approx(sum(each) / 2)
+    *pairs, titles, _, row = bench(*QUALITY, "--each")[1].splitlines()
+    assert "GT-mean PSNR" in titles
+    assert pairs[4].split()[:4] == ["low/b.png", "[two].onnx", result["backend"], f"{each[1]:.2f}"]
+    assert row.split()[:4] == ["[two].onnx", result["backend"], "2", f"{sum(each) / 2:.2f}"]
+
+
+def test_a_pair_of_two_sizes_is_named(bench, tmp_path):
+    save(tmp_path / "high/B.bmp", ramp(20, 30))
+    status, out, err = bench(*QUALITY, "--json")
+    assert (status, out) == (1, "")
+    assert "low/b.png and high/B.bmp are 40×24 and 30×20" in err
+
+
+def flat(*levels):
+    return [np.full((32, 32, 3), level, np.uint8) for level in levels]
+
+
+def test_flicker_is_the_change_in_brightness_that_the_reference_lacks(bench, tmp_path):
+    """The scene brightens by 10 levels a frame. One engine follows that, and the other doubles it."""
+    for side, levels in (("low", (20, 30, 40)), ("high", (100, 110, 120))):
+        for number, frame in zip((9, 10, 11), flat(*levels), strict=True):
+            save(tmp_path / f"{side}/shot/{number}.png", frame)
+    clips.write(tmp_path / "low/clip.mp4", flat(20, 30, 40))
+    clips.write(tmp_path / "high/CLIP.mkv", flat(100, 110, 120))
+    one, two = (r["images"] for r in json.loads(bench(*QUALITY, "--frames", "--json")[1])["results"])
+    assert (one["low/shot"]["flicker"], two["low/shot"]["flicker"]) == (0, 10)
+    assert (one["low/clip.mp4"]["flicker"], two["low/clip.mp4"]["flicker"]) == pytest.approx((0, 10), abs=1.5)
+    stills = json.loads(bench(*QUALITY, "--json")[1])["results"][0]["images"]
+    assert [name for name, scores in stills.items() if "flicker" in scores] == ["low/clip.mp4"]
+
+    clips.write(tmp_path / "high/CLIP.mkv", flat(100, 110))
+    status, _, err = bench(*QUALITY)
+    assert status == 1 and "different numbers of frames" in err
+
+
+def test_lpips_is_added_where_it_is_installed(bench, tmp_path, monkeypatch):
+    """On an AlexNet with random weights."""
+    monkeypatch.delitem(sys.modules, "lpips")
+    pytest.importorskip("lpips")
+    models = pytest.importorskip("torchvision.models")
+    save(tmp_path / "low/c.png", ramp(64, 64))
+    save(tmp_path / "high/c.png", 2 * ramp(64, 64))
+    monkeypatch.setattr(models, "alexnet", lambda **_: print("Downloading") or models.AlexNet())
+    one, two = json.loads(bench(*QUALITY, "--json")[1])["results"]
+    assert one["mean"]["lpips"] > two["mean"]["lpips"] == 0
+
+    monkeypatch.setattr(models, "alexnet", lambda **_: os.stat("no network"))  # noqa: PTH116
+    status, out, err = bench(*QUALITY)
+    assert status == 0 and "LPIPS" not in out and "LPIPS is left out" in err
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+def test_the_page_holds_its_pictures_and_shows_names_as_text(bench, tmp_path):
+    name = '<img src=x onerror=alert(1)>{{7*7}}&amp;"é' + os.fsdecode(b"\xff")
+    for side, factor in (("low", 1), ("high", 3)):
+        save(tmp_path / side / f"{name}.png", factor * ramp(600, 2048, 50))
+    status, out, _ = bench(*QUALITY, "--html", "report.html", "--json")
+    assert status == 0 and f"low/{name}.png" in json.loads(out)["results"][0]["images"]
+    page = Page((tmp_path / "report.html").read_text("utf-8"))
+    assert f"low/{name[:-1]}\\udcff.png" in page.texts
+    sources = [attributes[key] for _, attributes in page.tags for key in ("src", "href") if key in attributes]
+    assert len(sources) == 12 and all(source.startswith("data:image/jpeg;base64,") for source in sources)
+    pictures = [cv2.imdecode(np.frombuffer(base64.b64decode(s.partition(",")[2]), "u1"), 1) for s in sources[:4]]
+    assert pictures[0].shape == (300, 1024, 3)
+    assert [picture.mean() / pictures[0].mean() for picture in pictures] == pytest.approx([1, 1, 2, 3], abs=0.05)
+    assert "--overwrite" in bench(*QUALITY, "--html", "report.html")[2]
