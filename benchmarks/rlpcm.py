@@ -13,7 +13,7 @@ import resource
 import subprocess
 import sys
 import time
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from pathlib import Path
@@ -25,7 +25,7 @@ import rich
 import typer
 
 import llie
-from llie.backends.base import Backend, Options
+from llie.backends.base import Options
 from llie.backends.onnx_runtime import Cpu
 from llie.bundle import Bundle
 from llie.cli.shell import execute, new_app, notice
@@ -39,25 +39,6 @@ TOLERANCE = 1e-3
 """Of the final latents, as a share of their largest value."""
 
 app = new_app()
-
-
-class Stopwatch(Backend):
-    """Times another backend's stages, and keeps the latent that was last decoded."""
-
-    def __init__(self, backend: Backend) -> None:
-        self.name, self._backend = backend.name, backend
-        self.seconds: dict[str, float] = defaultdict(float)
-        self.latent: Any = None
-
-    def run(self, stage: str, inputs: Mapping[str, Tensor], keep: Collection[str] = ()) -> dict[str, Tensor]:
-        if stage == "decode":
-            self.latent = inputs["latent"]
-        seconds, outputs = timed(self._backend.run, stage, inputs, keep)
-        self.seconds[stage] += seconds
-        return outputs
-
-    def close(self) -> None:
-        self._backend.close()
 
 
 def timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, Any]:
@@ -192,15 +173,20 @@ def time_reference(model: Path, plan: Plan) -> tuple[list[Laps], float]:
 
 
 def time_bundle(bundle: Path, plan: Plan) -> tuple[list[Laps], float]:
-    loaded = llie.load(bundle, "cpu", plan.threads)
-    stopwatch = Stopwatch(loaded.backend)
-    enhancer = llie.Enhancer(loaded.bundle, stopwatch)
+    enhancer = llie.load(bundle, "cpu", plan.threads)
+    run, latents, spent = enhancer.backend.run, [], Counter()
+
+    def watched(stage: str, inputs: Mapping[str, Tensor], keep: Collection[str] = ()) -> dict[str, Tensor]:
+        if stage == "decode":
+            latents.append(inputs["latent"])
+        return run(stage, inputs, keep)
 
     def enhance(image: np.ndarray, steps: int) -> Any:
-        enhancer(image, gain=GAIN, steps=steps)
-        return stopwatch.latent
+        spent.update(enhancer.backend.stopwatch.split(lambda: enhancer(image, gain=GAIN, steps=steps)))
+        return latents.pop()
 
-    return laps(enhance, plan, stopwatch.seconds)
+    enhancer.backend.run = watched
+    return laps(enhance, plan, spent)
 
 
 def compare(steps: int, theirs: Laps, ours: Laps) -> dict[str, Any]:

@@ -33,9 +33,12 @@ def run(todo: Sequence[Job], loader: Loader, address: str) -> Generator[Outcome,
         shape = pool(ray, loader)
         log.info("Ray workers: %d, each with CPUs: %d, GPUs: %d.", *shape)
         arguments = replace(loader, threads=shape.threads), Path(ledger)
+        said: set[str] = set()
         for answer in _answers(ray, _tasks(todo, shape.workers), shape, arguments):
             for notice in answer.notices:
-                log.warning("%s", notice)
+                if notice not in said:  # Each worker names its backend.
+                    log.info("%s", notice)
+            said.update(answer.notices)
             if answer.error:
                 raise answer.error
             yield from answer.outcomes

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import secrets
+import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -28,17 +29,19 @@ def connected(address: str) -> Iterator[Any]:
         raise SettingError("--ray takes local, auto or HOST:PORT. Ray Data needs llie-run on a node of the cluster.")
     if address == LOCAL:
         os.environ.update(_private_cluster())
-    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # Ray Data's own actors draw a false alarm from it.
     ray = require("ray", "ray")
     require("ray.data", "ray")
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    # Ray's core prints a false alarm about Ray Data's own actors.
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
     options = {"include_dashboard": False} if address == LOCAL else {}
     try:
         try:
             ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)
         except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
             raise BackendError(f"Cannot use Ray at {address}: {one_line(error)}. Check ray status.") from error
-        yield ray
+        with contextlib.redirect_stdout(sys.stderr):  # Ray prints there that a worker died, and why.
+            yield ray
     finally:
         ray.shutdown()
 

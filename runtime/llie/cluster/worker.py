@@ -27,9 +27,9 @@ class Worker:
     def __init__(self, loader: Loader, ledger: Path) -> None:
         self._loader, self._ledger = loader, ledger
         self._model: Model | None = None
-        self._warnings = BufferingHandler(capacity=10_000)
-        self._warnings.setLevel(logging.WARNING)
-        logging.getLogger("llie").addHandler(self._warnings)
+        self._log = BufferingHandler(capacity=10_000)
+        logging.getLogger("llie").handlers = [self._log]
+        logging.getLogger("llie").setLevel(logging.INFO)
 
     def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:
         outcomes, error = [], None
@@ -37,8 +37,8 @@ class Worker:
             outcomes = list(self._task(row["number"], pickle.loads(row["jobs"])))
         except Error as raised:
             error = raised
-        notices = [record.getMessage() for record in self._warnings.buffer]
-        self._warnings.flush()
+        notices = [record.getMessage() for record in self._log.buffer]
+        self._log.flush()
         return {"answer": pickle.dumps(Answer(outcomes, notices, error))}
 
     def _task(self, number: int, todo: list[Job]) -> Iterator[batch.Outcome]:

@@ -34,7 +34,7 @@ def test_the_bundle_was_made_from_the_shipped_weights(lite):
 def test_lol_scores_do_not_fall_below_the_published_figures(lite, data):
     paths = pairs.match(data / "lol/test/low", data / "lol/test/high")
     scores = np.mean([metrics.score(lite(photos.read(low).rgb), photos.read(high).rgb) for low, high in paths], 0)
-    assert (scores >= [20.4, 0.827, 25.8, 0.852]).all(), scores
+    assert (scores >= [20.8, 0.828, 25.85, 0.852]).all(), scores
 
 
 def test_it_restores_the_example_better_than_any_plain_gain(lite):
