@@ -110,10 +110,11 @@ class Reference:
 
         random = np.random.default_rng(seed)
         for tau in further:
-            noise = torch.from_numpy(random.standard_normal(z_hat.shape, np.float32))
+            noise = torch.tensor(random.standard_normal(z_hat.shape, np.float32))
             normal, low, null = self.f(self.pipe.scheduler.add_noise(z_hat, noise, torch.tensor([tau])), tau)
             epsilon = z_bar - null
             delta = (1 + w1) * normal - (1 + w2) * low + (w2 - w1) * null
             z_bar = z + (1 - gamma) * (epsilon + delta)
 
-        return Result(z_bar.numpy(), self.decode(z_bar)[0].permute(1, 2, 0).numpy()[: len(image), : image.shape[1]])
+        result = self.decode(z_bar)[0].permute(1, 2, 0)[: len(image), : image.shape[1]]
+        return Result(z_bar.float().cpu().numpy(), result.float().cpu().numpy())

@@ -121,8 +121,7 @@ def _export_fp16(stage: StageRecipe, model: ir.Model, pinned: set[ir.Node], fp32
 
     @functools.cache
     def unrest(frame: str) -> dict[str, float]:
-        bright = stage.sensitive and frame in ("white", "noisy")
-        return checks.unrest(stage, fp32, extremes[frame], seen[frame]) if bright else {}
+        return checks.unrest(stage, fp32, extremes[frame], seen[frame]) if stage.sensitive and frame != "dark" else {}
 
     checks.survives_fp16(stage, path, feeds, seen, unrest)
     return graph

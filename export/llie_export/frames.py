@@ -60,8 +60,9 @@ def flat(size: Size, level: float) -> np.ndarray:
 
 
 def nudged(frame: np.ndarray) -> np.ndarray:
-    """With each value lowered by up to one step of float16."""
-    return frame * (1 - np.finfo(np.float16).eps * np.random.default_rng(2).random(frame.shape, np.float32))
+    """With each value lowered by up to one step of float16, and black raised by up to its least normal number."""
+    half = np.finfo(np.float16)
+    return np.abs(frame - np.maximum(frame * half.eps, half.tiny) * np.random.default_rng(2).random(frame.shape, "f"))
 
 
 def extremes(size: Size, lamp: bool = True) -> dict[str, np.ndarray]:

@@ -33,9 +33,9 @@ class StageRecipe:
     sums: bool = False
     """It sums over the pixels, so FP16 is checked on more of them than float16 can count, whatever that costs."""
     sensitive: bool = False
-    """Its weights may amplify rounding without bound on bright pixels, where no two runs can then be compared.
+    """Its weights may amplify rounding without bound on bright or flat frames, where no two runs can then be compared.
 
-    The dark frame has no lamp, and on the bright frames FP16 may differ about as much as FP32 does from itself.
+    The dark frame has no lamp, and on the other frames FP16 may differ about as much as FP32 does from itself.
     """
 
 

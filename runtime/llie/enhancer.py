@@ -55,6 +55,7 @@ class Enhancer:
     def close(self) -> None:
         """Free the backend's memory now, rather than when the enhancer is collected."""
         self._closed = True
+        self.pipeline.close()
         self.backend.close()
 
     def __enter__(self) -> "Enhancer":

@@ -64,12 +64,12 @@ class Manifest(_Record, frozen=True):
     format: int
     model: Name
     pipeline: str
-    multiple: Positive
+    multiple: Annotated[int, Meta(gt=0, le=1024)]
     """Pipelines pad the height and width to a multiple of this."""
     stages: dict[Name, Stage]
     source: dict[str, str] = {}
     """Where the weights came from."""
-    frames: Positive = 1
+    frames: Annotated[int, Meta(gt=0, le=255)] = 1
     """How many consecutive frames the network sees at once."""
     settings: dict[str, Any] = {}
     """Defaults for the pipeline's run-time options."""

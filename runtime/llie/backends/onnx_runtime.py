@@ -19,6 +19,8 @@ from llie.tensors import DeviceTensor, Tensor, to_host
 _FATAL = 4
 """ONNX Runtime logs each error before it raises it. At this severity only the exception is left."""
 
+_TYPES = {"uint8": "tensor(uint8)", "float16": "tensor(float16)", "float32": "tensor(float)"}
+
 Region = slice | tuple[slice, ...]
 
 
@@ -88,7 +90,10 @@ class Cpu(Backend):
                 session.disable_fallback()
                 if self.provider not in session.get_providers():
                     raise self._unloadable(f"ONNX Runtime could not start its {self.provider}.")
-                self._stages[stage] = _Loaded(stage, session, graph_dtypes(spec, graph), list(spec.outputs))
+                dtypes, tensors = graph_dtypes(spec, graph), (*session.get_inputs(), *session.get_outputs())
+                if {name: _TYPES[dtype.name] for name, dtype in dtypes.items()} != {t.name: t.type for t in tensors}:
+                    raise BundleError(f"{path} has other tensors than its manifest lists. Export the model again.")
+                self._stages[stage] = _Loaded(stage, session, dtypes, list(spec.outputs))
             return self._stages[stage]
 
     def _unloadable(self, what: str) -> Exception:

@@ -65,6 +65,9 @@ class Pipeline(ABC, Generic[S]):
         On the host it is uint8, uint16 or float in 0..1; on a device, uint8 or float32. It may be a strided view.
         """
 
+    def close(self) -> None:  # noqa: B027 (most pipelines hold nothing)
+        """Let go of threads and caches."""
+
     def enhance_window(self, window: Sequence[Tensor], settings: S, history: History) -> Tensor:
         """The middle one of the manifest's `frames` images. A pipeline that looks at the others overrides this."""
         return self.enhance(window[len(window) // 2], settings, history)

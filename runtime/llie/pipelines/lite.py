@@ -67,6 +67,9 @@ class Lite(Pipeline[LiteSettings]):
             history.forget("shot")
         return self._tiler(image, functools.partial(self._detail, image, maps, shot, strength))
 
+    def close(self) -> None:
+        self._tiler.close()
+
     def _detail(
         self, image: Tensor, maps: dict[str, np.ndarray], shot: Shot | None, strength: float, rows: Span, columns: Span
     ) -> Tensor:

@@ -62,6 +62,10 @@ class Rlpcm(Pipeline[RlpcmSettings]):
         plain = dataclasses.replace(bundle, manifest=msgspec.structs.replace(bundle.manifest, settings={}))
         self._lite = Lite(plain, _Undivided(backend))
 
+    def close(self) -> None:
+        if self.prior:
+            self.prior.close()
+
     def settings(self, options: Mapping[str, Any]) -> RlpcmSettings:
         settings = super().settings(options)
         if self.prior:

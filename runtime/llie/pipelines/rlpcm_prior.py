@@ -93,6 +93,9 @@ class Prior:
 
         self._kept = kept
 
+    def close(self) -> None:
+        self._kept.cache_clear()
+
     def check(self, settings: RlpcmSettings) -> None:
         self._rows(settings)
         if settings.prompt not in self.facts.prompts:

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from llie.backends.base import Backend
+from llie.bundle import Bundle
 from llie.errors import BundleError, InputError, SettingError
 from llie.history import History
 from llie.pipelines.base import Pipeline, Settings
@@ -15,6 +17,10 @@ STAGE = "network"
 
 class Single(Pipeline[Settings]):
     schema = Settings
+
+    def __init__(self, bundle: Bundle, backend: Backend) -> None:
+        super().__init__(bundle, backend)
+        bundle.graph(STAGE, "fp32")  # Refuses a manifest without it.
 
     def settings(self, options: Mapping[str, Any]) -> Settings:
         if given := [name for name, value in options.items() if value is not None]:

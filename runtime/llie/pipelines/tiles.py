@@ -93,6 +93,10 @@ class Tiler:
         # One pool for each process: a forked child has none of its parent's threads, and would wait for them.
         self._map = functools.cache(lambda pid: ThreadPoolExecutor(lanes).map if lanes and lanes > 1 else map)
 
+    def close(self) -> None:
+        """The threads end with the last call that uses them."""
+        self._map.cache_clear()
+
     def __call__(self, image: Tensor, work: Callable[[Span, Span], Tensor]) -> Tensor:
         """`work` gives the new pixels for the `read` of a row span and a column span."""
         tiles = plan(*image.shape[:2], *self._limits)

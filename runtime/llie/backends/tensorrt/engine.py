@@ -49,6 +49,11 @@ class Engine:
             self._config = self._rtx_config(self._config)
         self._context = check(self._engine.create_execution_context(self._config), f"start {plan}")
 
+    @property
+    def replays(self) -> bool:
+        """Whether it runs a CUDA graph of its own making."""
+        return self._replay is not None
+
     def run(self, inputs: Mapping[str, Tensor], keep: Collection[str] = ()) -> dict[str, Tensor]:
         if any(self._shapes.get(name) != inputs[name].shape for name in self._stage.inputs):
             self._reshape(inputs)

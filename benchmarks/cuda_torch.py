@@ -1,0 +1,144 @@
+"""On a CUDA machine that has PyTorch but no TensorRT: a model's pipeline beside its eager baseline, both in FP16.
+
+python benchmarks/cuda_torch.py lite
+python benchmarks/cuda_torch.py engines/sdsd --checkpoint sdsd.pth
+python benchmarks/cuda_torch.py engines/rlpcm --lcm FOLDER --vae FOLDER
+
+The options are those that the bundle was exported with. Both sides go from uint8 on the host to uint8 on the host.
+"""
+
+import argparse
+import functools
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import llie
+from llie import metrics
+from llie.bench import frames
+from llie.bench.latency import interleaved
+from llie.bundle import Bundle
+from llie.cli.shell import parse_size
+from llie.enhancer import open_engine
+from llie.pipelines.exposure import thumbnail
+from llie.pipelines.lite import interpolation
+from llie.tensors import from_unit, pad, round_up, to_unit
+from llie_export import models
+from llie_export.backbones import loading
+from llie_export.models import lite, rlpcm
+from llie_export.networks.layers import Precise, Statistic
+from torch_stages import Gpu, TorchStages, halve, in_half
+
+LABEL = "llie's buffers, stream and CUDA graphs around PyTorch FP16 stages. These are not TensorRT's times."
+RLPCM_GAIN = 8.0
+
+Eager = Callable[[np.ndarray], np.ndarray]
+
+
+def _lite(bundle: Bundle, sources: dict[str, Any], device: str) -> Eager:
+    network, _ = lite.load(*sources.values())
+    halve([network], [network.exposure, network.scene, network.detail.anchor], device)
+
+    def eager(image: np.ndarray) -> np.ndarray:
+        small, pixels = torch.tensor(thumbnail(image)), _upload(image, bundle, "edge")
+        rows, columns = (
+            torch.tensor(interpolation(0, *sides)) for sides in zip(pixels.shape, image.shape[:2], strict=False)
+        )
+        curve = network.scene(small, network.exposure(small).exp())
+        return _download(network.detail(pixels, curve, rows[None, None], columns.T[None, None])[0], image)
+
+    return eager
+
+
+def _backbone(bundle: Bundle, sources: dict[str, Any], device: str) -> Eager:
+    network, _ = loading.load(sources["checkpoint"], bundle.manifest.model)
+    halve([network], (module for module in network.modules() if isinstance(module, Precise | Statistic)), device)
+
+    def eager(image: np.ndarray) -> np.ndarray:
+        window = _upload(image, bundle, "reflect").permute(2, 0, 1).repeat(1, network.kind.frames, 1, 1, 1)
+        return _download(network(window)[0].permute(1, 2, 0), image)
+
+    return eager
+
+
+def _rlpcm(bundle: Bundle, sources: dict[str, Any], device: str) -> Eager:
+    from rlpcm_reference import Reference
+
+    reference = Reference(sources.get("lcm", rlpcm.LCM), sources.get("vae", rlpcm.VAE))
+    halve([reference.pipe.unet, reference.pipe.vae], [], device)
+    reference.prompts, reference.guidance = reference.prompts.to(device), reference.guidance.to(device)
+    return lambda image: from_unit(reference(to_unit(image), RLPCM_GAIN).image, image.dtype)
+
+
+def _upload(image: np.ndarray, bundle: Bundle, mode: Any) -> torch.Tensor:
+    return (
+        torch.tensor(pad(image, *(round_up(side, bundle.manifest.multiple) for side in image.shape[:2]), mode=mode))
+        / 255
+    )
+
+
+def _download(pixels: torch.Tensor, like: np.ndarray) -> np.ndarray:
+    return (pixels[: like.shape[0], : like.shape[1]].float().clamp(0, 1) * 255).round().byte().cpu().numpy()
+
+
+def measure(
+    bundle: Bundle, sources: dict[str, Any], size: tuple[int, int], runs: int, gpu: type[Gpu] = Gpu
+) -> dict[str, Any]:
+    kind = bundle.manifest.pipeline
+    baseline = {"lite": _lite, "rlpcm": _rlpcm, "backbone": _backbone}[kind](bundle, sources, gpu.device)
+    # Other bundles borrow stages from lite's.
+    stages = [*lite.recipe().stages, *models.find(bundle.manifest.model)(**sources).stages]
+    options = {"gain": RLPCM_GAIN} if kind == "rlpcm" else {}
+
+    def eager(image: np.ndarray) -> np.ndarray:
+        with in_half(gpu.device):
+            return baseline(image)
+
+    with llie.Enhancer(bundle, backend := TorchStages(bundle, stages, gpu)) as enhancer:
+        still, camera = functools.partial(enhancer, **options), frames.camera(size)
+        agreement = metrics.psnr(still(frames.dark(size)), eager(frames.dark(size)))
+        ours = enhancer.stream(camera) if bundle.manifest.frames > 1 else map(still, camera)
+        calls = {"eager": functools.partial(next, map(eager, camera)), "llie": functools.partial(next, ours)}
+        seconds = interleaved(calls, runs, warmup=3)
+        eager_ms, llie_ms = (1e3 * float(np.median(seconds[name])) for name in calls)
+        parts = {name: round(1e3 * s, 3) for name, s in backend.stopwatch.split(calls["llie"]).items()}
+        figures = {
+            "eager_ms": eager_ms,
+            "llie_ms": llie_ms,
+            "speedup": eager_ms / llie_ms,
+            "db_apart": min(agreement, 99),
+        }
+        return {
+            "label": LABEL,
+            "model": bundle.manifest.model,
+            "size": f"{size[0]}x{size[1]}",
+            **{name: round(value, 2) for name, value in figures.items()},
+            "parts_ms": parts,
+            "replayed": backend.replayed,
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("bundle")
+    parser.add_argument("--checkpoint", type=Path)
+    parser.add_argument("--lcm")
+    parser.add_argument("--vae")
+    parser.add_argument("--decoder")
+    parser.add_argument("--sizes", nargs="+", default=["600x400"], help="multiples of 8, within what runs untiled")
+    parser.add_argument("--runs", type=int, default=50)
+    options = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.error("PyTorch sees no CUDA device. The other benchmarks run on a CPU.")
+    sources = {name: value for name in ("checkpoint", "lcm", "vae", "decoder") if (value := getattr(options, name))}
+    for size in map(parse_size, options.sizes):
+        report = measure(open_engine(options.bundle), sources, size, options.runs)
+        print(json.dumps({"gpu": torch.cuda.get_device_name(), "torch": torch.__version__, **report}), flush=True)
+
+
+if __name__ == "__main__":
+    main()
