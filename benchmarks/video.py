@@ -33,7 +33,7 @@ from llie.pipelines.lite import interpolation
 from llie.video import formats
 from llie.video.sink import Sink
 from llie.video.source import Picture, Source, open_file
-from llie_export.networks import tone
+from llie_export.networks import grading
 from llie_export.training.clips import darken
 
 HD = 1280, 720
@@ -114,7 +114,9 @@ def score(
         for result, frame, expected in zip(results, clean, own, strict=True):
             curve = next(call.args[1]["curve"] for call in calls.call_args_list if "curve" in call.args[1])
             calls.reset_mock()
-            lit = tone.apply(torch.from_numpy(frame).permute(2, 0, 1)[None], torch.from_numpy(curve), rows, columns.T)
+            lit = grading.apply(
+                torch.from_numpy(frame).permute(2, 0, 1)[None], torch.from_numpy(curve), rows, columns.T
+            )
             references = expected, lit[0].permute(1, 2, 0).clamp(max=1).numpy()
             scores.append([cv2.PSNR(result.astype(np.float32), 255 * reference) for reference in references])
     return np.mean(scores, 0)

@@ -65,7 +65,7 @@ class Pipeline(ABC, Generic[S]):
         On the host it is uint8, uint16 or float in 0..1; on a device, uint8 or float32. It may be a strided view.
         """
 
-    def close(self) -> None:  # noqa: B027 (most pipelines hold nothing)
+    def close(self) -> None:
         """Let go of threads and caches."""
 
     def enhance_window(self, window: Sequence[Tensor], settings: S, history: History) -> Tensor:

@@ -80,10 +80,7 @@ class Average:
 
 
 class Shot:
-    """A stream's averages from one cut to the next, one for each tile.
-
-    They average results, not dark frames: the network's tone depends on the noise, so it would drift as that fell.
-    """
+    """A stream's averages of its results from one cut to the next, one for each tile."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
