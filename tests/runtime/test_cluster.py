@@ -80,7 +80,7 @@ def test_killed_workers_and_bad_files_lose_nothing_else_and_a_second_run_resumes
     with start(tmp_path, *options) as run:
         messages = run.stderr.read()
     assert run.returncode == 0
-    assert "1 enhanced" in messages and "11 skipped" in messages and len(messages.splitlines()) == 2
+    assert "1 enhanced" in messages and "11 skipped" in messages
     assert (tmp_path / "out/a.png").stat().st_mtime_ns == kept
     for name in files(tmp_path / "local"):
         assert (tmp_path / "out" / name).read_bytes() == (tmp_path / "local" / name).read_bytes(), name

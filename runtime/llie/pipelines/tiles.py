@@ -14,6 +14,8 @@ from llie.tensors import Tensor, empty, from_unit, round_up, to_unit
 
 _PIXELS_IN_FLIGHT = 1_000_000
 """Over all of a CPU's lanes. It keeps the activations in the cache, and the memory the same on any number of cores."""
+_FRAME_PIXELS = 1920 * 1088
+"""Up to this size an image is all in flight at once: the halos of further tiles would cost more than they save."""
 _LEAST_SIDE = 256
 
 
@@ -85,11 +87,13 @@ class Tiler:
     """Runs a function whose pixels depend on nothing beyond `halo` over an image, on `Backend.lanes` threads."""
 
     def __init__(self, largest: int, halo: int, multiple: int, lanes: int | None) -> None:
+        self._frame_side = largest
         if lanes:
             largest = min(largest, max(_LEAST_SIDE, math.isqrt(_PIXELS_IN_FLIGHT // max(lanes, 2))))
         if largest < 2 * (halo + multiple):
             raise BundleError(f"Tiles of {largest} pixels cannot have a halo of {halo}. Export the model again.")
-        self._limits = largest, round_up(halo, multiple), multiple, lanes or 1
+        self._side = largest
+        self._limits = round_up(halo, multiple), multiple, lanes or 1
         # One pool for each process: a forked child has none of its parent's threads, and would wait for them.
         self._map = functools.cache(lambda pid: ThreadPoolExecutor(lanes).map if lanes and lanes > 1 else map)
 
@@ -99,7 +103,8 @@ class Tiler:
 
     def __call__(self, image: Tensor, work: Callable[[Span, Span], Tensor]) -> Tensor:
         """`work` gives the new pixels for the `read` of a row span and a column span."""
-        tiles = plan(*image.shape[:2], *self._limits)
+        height, width = image.shape[:2]
+        tiles = plan(height, width, self._frame_side if height * width <= _FRAME_PIXELS else self._side, *self._limits)
         if len(tiles) == 1 and all(span.read == span.write for span in tiles[0]):
             return work(*tiles[0])
         result = empty(image, image.shape)
