@@ -151,7 +151,7 @@ class Laps(NamedTuple):
 def laps(enhance: Callable[[np.ndarray, int], Any], plan: Plan, spent: dict[str, float]) -> tuple[list[Laps], float]:
     """Time a function that gives z̄, on a new image for each call. Every process draws the same images."""
     random = np.random.default_rng(0)
-    enhance(random.integers(0, 32, (64, 64, 3), np.uint8), 1)  # Loads every network.
+    enhance(random.integers(0, 32, (*plan.shape, 3), np.uint8), 1)  # Loads every network, and claims its memory.
     results = []
     for steps in plan.steps:
         spent.clear()

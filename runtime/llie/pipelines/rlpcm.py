@@ -57,6 +57,7 @@ class Rlpcm(Pipeline[RlpcmSettings]):
 
     def __init__(self, bundle: Bundle, backend: Backend) -> None:
         super().__init__(bundle, backend)
+        backend.conserve()
         self.prior = Prior(bundle, backend) if "unet" in bundle.manifest.stages else None
         self._largest = bundle.largest("encode")
         plain = dataclasses.replace(bundle, manifest=msgspec.structs.replace(bundle.manifest, settings={}))
