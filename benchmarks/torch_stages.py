@@ -1,6 +1,7 @@
 """The TensorRT backend's buffers, stream and graph capture, with PyTorch FP16 modules in the place of its plans."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -32,7 +33,8 @@ class Gpu:
         return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device=self.device)
 
     def launch(self, stream: int, work: Callable[[], None]) -> None:
-        with torch.cuda.stream(torch.cuda.ExternalStream(stream)), torch.cuda.use_mem_pool(self._pool):
+        # In this order, since PyTorch refuses to enter a pool on a stream that someone else is capturing.
+        with torch.cuda.use_mem_pool(self._pool), torch.cuda.stream(torch.cuda.ExternalStream(stream)):
             work()
 
 
@@ -105,6 +107,7 @@ class _Context:
         except RuntimeError as error:
             if "captur" not in str(error):
                 raise
+            print(f"A stage cannot be captured: {error}", file=sys.stderr)
             return False  # As TensorRT says it, whereupon the engine runs without a graph.
         return True
 

@@ -59,7 +59,7 @@ def _fault(node: ir.Node) -> str | None:
     if any(axes is not None and axes.const_value is None for axes in node.inputs[position : position + 1]):
         return f"a {operator} along computed axes"
     for value in (*node.inputs, *node.outputs):
-        if value is not None and value.dtype == ir.DataType.UINT8 and operator != "Shape":
+        if value is not None and value.dtype == ir.DataType.UINT8:
             if operator != "Cast":
                 return f"a {operator} of uint8"
             if not (value.is_graph_input() or value.is_graph_output()):

@@ -52,6 +52,7 @@ def trace(stage: StageRecipe, inputs: Mapping[str, np.ndarray]) -> tuple[torch.e
         raise ExportError(f"The stage {stage.name!r} cannot be traced: {cause}") from error
     if any(value.dtype is None for node in model.graph for value in node.outputs):
         passes.ShapeInferencePass(strict_mode=False)(model)
+    _cast_before_shape(model.graph)
     return program, model
 
 
@@ -90,6 +91,16 @@ def _optimize(model: ir.Model) -> None:
     optimizer.optimize(model)
     for node in guarded:
         node.domain = ""
+
+
+def _cast_before_shape(graph: ir.Graph) -> None:
+    """TensorRT documents no use of a uint8 input but a Cast, so its shape is read from that Cast's result."""
+    for value in graph.inputs:
+        casts, shapes = ([node for node in value.consumers() if node.op_type == kind] for kind in ("Cast", "Shape"))
+        if value.dtype == ir.DataType.UINT8 and casts and shapes:
+            for node in shapes:
+                node.replace_input_with(0, casts[0].outputs[0])
+            graph.sort()
 
 
 def _is_epsilon(value: ir.Value | None) -> bool:

@@ -12,14 +12,15 @@ WORST = 0.25
 """The allowed error of any one value, as a share of the output's range. It catches a bad corner that the RMS hides."""
 
 
-def disagreement(result: np.ndarray, reference: np.ndarray) -> str | None:
+def disagreement(result: np.ndarray, reference: np.ndarray, strictness: float = 1) -> str | None:
+    """`strictness` divides the limit on the RMS error."""
     if result.shape != reference.shape:
         return f"has the shape {result.shape}, not {reference.shape}"
     if not np.isfinite(result).all():
         return "holds NaN or infinity"
     reference = to_unit(reference)
     error = np.abs(to_unit(result) - reference)
-    if (typical := rms(error)) > (limit := RELATIVE * rms(reference) + ABSOLUTE):
+    if (typical := rms(error)) > (limit := (RELATIVE * rms(reference) + ABSOLUTE) / strictness):
         return f"is off by {typical:.3g} RMS, above the limit of {limit:.3g}"
     if error.max() > (limit := WORST * max(1.0, float(np.abs(reference).max()))):
         return f"is off by {error.max():.3g} in one place, above the limit of {limit:.3g}"

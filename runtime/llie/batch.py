@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from llie import jobs, photos
-from llie.errors import Error, InputError, NumericError
+from llie.errors import Error, InputError, NumericError, OutOfMemoryError
 from llie.jobs import Enhance, Job, Model, Progress
 
 PIXELS_IN_FLIGHT = 50_000_000
@@ -96,6 +96,8 @@ def attempt(job: Job, enhance: Enhance, progress: Progress = jobs.silent) -> str
         jobs.run(job, enhance, progress)
     except (InputError, NumericError) as error:
         return str(error)
+    except OutOfMemoryError as error:
+        return f"{job.source}: {error}"
     except MemoryError:
         return f"{job.source} needs more memory than is free. Scale it down, or close other programs."
     except OSError as error:

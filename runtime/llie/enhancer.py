@@ -12,7 +12,7 @@ import numpy as np
 from llie import backends, pipelines
 from llie.backends.base import Backend, Options
 from llie.bundle import Bundle, shipped
-from llie.errors import BackendError, InputError, SettingError
+from llie.errors import BackendError, BundleError, InputError, SettingError
 from llie.history import History
 from llie.limits import check_size
 from llie.pipelines.base import Settings
@@ -113,6 +113,10 @@ def open_engine(engine: str | os.PathLike[str] | None) -> Bundle:
         from llie import foreign  # Imports ONNX Runtime, which a TensorRT run can do without.
 
         return foreign.describe(path)
+    if not path.exists() and not _plan(engine):
+        raise BundleError(
+            f"There is no {path}. Give lite, a folder made by llie-export, a plan in one, or an .onnx file."
+        )
     return Bundle.open(path.parent if _plan(engine) else path)
 
 
@@ -122,10 +126,16 @@ def _plan(engine: str | os.PathLike[str] | None) -> Path | None:
     )
 
 
-def load(engine: str | os.PathLike[str] | None = None, backend: str = "auto", threads: int | None = None) -> Enhancer:
-    """Load a bundle folder, a TensorRT plan inside one, or a single .onnx file. The default is the shipped `lite`."""
+def check_choices(backend: str, threads: int | None) -> None:
+    if backend != "auto" and backend not in backends.BACKENDS:
+        raise SettingError(f"Unknown backend {backend!r}. Choose from auto, {', '.join(backends.BACKENDS)}.")
     if threads is not None and threads < 1:
         raise SettingError(f"threads={threads} is not allowed. Give 1 or more.")
+
+
+def load(engine: str | os.PathLike[str] | None = None, backend: str = "auto", threads: int | None = None) -> Enhancer:
+    """Load a bundle folder, a TensorRT plan inside one, or a single .onnx file. The default is the shipped `lite`."""
+    check_choices(backend, threads)
     bundle = open_engine(engine)
     chosen = backends.create(backend, bundle, Options(threads, _plan(engine)))
     if backend == "auto":

@@ -24,6 +24,10 @@ class BackendError(Error):
     """A backend is unavailable, or a call into it failed."""
 
 
+class OutOfMemoryError(BackendError):
+    """The GPU or the host is full. A smaller image may still fit."""
+
+
 class NumericError(Error):
     """A network gave NaN or infinity, or disagrees with its reference."""
 

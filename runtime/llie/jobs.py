@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 from llie import photos
-from llie.enhancer import Enhancer, load
+from llie.enhancer import Enhancer, check_choices, load
 from llie.errors import InputError, NumericError
 from llie.photos import Photo
 from llie.video import formats as clip_formats
@@ -50,6 +50,9 @@ class Loader:
     backend: str
     threads: int | None
     options: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        check_choices(self.backend, self.threads)
 
     def load(self) -> Model:
         """A wrong option is refused here, before anything is written."""

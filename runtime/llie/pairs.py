@@ -27,6 +27,9 @@ def by_name(folder: Path, wanted: Callable[[Path], bool] = is_photo_name) -> dic
 def match(*folders: Path, wanted: Callable[[Path], bool] = is_photo_name) -> list[tuple[Path, ...]]:
     """One path from each folder for every name that all of them have. The other photos are reported."""
     listings = [by_name(folder, wanted) for folder in folders]
+    for folder, listing in zip(folders, listings, strict=True):
+        if not listing:
+            raise InputError(f"{folder} holds no photos. Name another folder.")
     shared = set(listings[0]).intersection(*listings[1:])
     if not shared:
         raise InputError(f"No photo has the same name in {' and '.join(map(str, folders))}. Name each pair alike.")

@@ -5,6 +5,7 @@ import pytest
 
 import llie
 from llie import batch, photos
+from llie.errors import OutOfMemoryError
 from llie.jobs import Job
 from pictures import files, save
 
@@ -61,7 +62,7 @@ def test_a_broken_backend_stops_the_run(tmp_path):
     assert files(tmp_path / "out") == []
 
 
-@pytest.mark.parametrize("error", [llie.NumericError("NaN"), MemoryError()])
+@pytest.mark.parametrize("error", [llie.NumericError("NaN"), MemoryError(), OutOfMemoryError("full")])
 def test_a_failure_in_the_model_names_the_photo(tmp_path, error):
     def failing(image):
         raise error

@@ -1,5 +1,6 @@
 """llie-run --ray, on a real cluster on this machine's loopback address."""
 
+import contextlib
 import ipaddress
 import os
 import pickle
@@ -128,6 +129,25 @@ def test_an_error_that_every_file_would_meet_comes_back(tmp_path):
     assert "Mount it" in str(answer(Worker(LITE, tmp_path / "unshared"), todo).error)
     assert isinstance(answer(Worker(Loader(None, "cpu", 1, {"gain": 0}), tmp_path), todo).error, llie.SettingError)
     assert not (tmp_path / "out").exists()
+
+
+class Death(BaseException):
+    pass
+
+
+@pytest.mark.parametrize(("where", "message"), [("llie.jobs.load", "Loading the model"), ("llie.jobs.run", "all end")])
+def test_a_model_that_always_ends_its_worker_stops_the_run_soon(tmp_path, monkeypatch, where, message):
+    todo = [Job(save(tmp_path / f"{index}.png"), tmp_path / f"out/{index}.png") for index in range(20)]
+
+    def die(*_):
+        raise Death
+
+    monkeypatch.setattr(where, die)
+    for _ in range(10):
+        with contextlib.suppress(Death):
+            error = answer(Worker(LITE, tmp_path), todo).error
+            break
+    assert message in str(error)
 
 
 def cluster(*nodes):

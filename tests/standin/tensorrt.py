@@ -18,7 +18,7 @@ calls = Counter()
 refusals = set()
 """Methods whose next call fails, which TensorRT reports only through its result and its logger."""
 quirks = {}
-"""`spoil` changes every output, and `uncapturable` breaks every capture."""
+"""`spoil` changes every output, `uncapturable` breaks every capture, and `reason` is logged for a refusal."""
 contexts = weakref.WeakSet()
 timings_seen = []
 
@@ -36,7 +36,7 @@ def _refused(method):
     if method not in refusals:
         return False
     refusals.remove(method)
-    _loggers[-1].log(ILogger.Severity.ERROR, f"{method} was\nrefused")
+    _loggers[-1].log(ILogger.Severity.ERROR, quirks.get("reason", f"{method} was\nrefused"))
     return True
 
 
@@ -48,6 +48,10 @@ def _session(path):
 
 class NetworkDefinitionCreationFlag(enum.IntEnum):
     STRONGLY_TYPED = 1
+
+
+class BuilderFlag(enum.IntEnum):
+    TF32 = 6
 
 
 class ExecutionContextAllocationStrategy(enum.IntEnum):
@@ -107,12 +111,16 @@ class IBuilderConfig:
     def __init__(self):
         self._shapes = {}
         self._timings = None
+        self._exact = False
 
     def add_optimization_profile(self, profile):
         if _refused("add_optimization_profile"):
             return -1
         self._shapes = profile._shapes
         return 0
+
+    def clear_flag(self, flag):
+        self._exact = flag.name == "TF32"
 
     def create_timing_cache(self, serialized_timing_cache):
         return ITimingCache(serialized_timing_cache)
@@ -149,6 +157,7 @@ class Builder:
         demand(network._path, "a failed parse was ignored")
         if _refused("build_serialized_network"):
             return None
+        demand(config._exact, "FP32 layers may run in TF32")
         config._finish()
         bounds = {}
         for tensor in _session(network._path).get_inputs():

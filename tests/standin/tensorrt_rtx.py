@@ -9,7 +9,7 @@ __version__ = "1.7.0"
 
 ComputeCapability = enum.IntEnum("ComputeCapability", {"SM86": 86, "SM89": 89})
 NetworkDefinitionCreationFlag = enum.IntEnum("NetworkDefinitionCreationFlag", {"STRONGLY_TYPED": 0})
-BuilderFlag = enum.IntEnum("BuilderFlag", ["REQUIRE_USER_ALLOCATION"])
+BuilderFlag = enum.IntEnum("BuilderFlag", ["REQUIRE_USER_ALLOCATION", "TF32"])
 CudaGraphStrategy = enum.IntEnum("CudaGraphStrategy", ["DISABLED", "WHOLE_GRAPH_CAPTURE"])
 
 

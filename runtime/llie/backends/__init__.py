@@ -31,8 +31,6 @@ def create(name: str, bundle: Bundle, options: Options) -> Backend:
         name = owner
     if name in BACKENDS:
         return importlib.import_module(BACKENDS[name]).create(name, bundle, options)
-    if name != "auto":
-        raise SettingError(f"Unknown backend {name!r}. Choose from auto, {', '.join(BACKENDS)}.")
     *accelerated, last = BACKENDS
     for candidate in accelerated:
         try:

@@ -1,5 +1,6 @@
 """What every backend offers."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from llie.backends.stopwatch import Stopwatch
-from llie.errors import InputError
+from llie.errors import BackendError, InputError, OutOfMemoryError
 from llie.manifest import Graph, Stage
 from llie.tensors import DeviceTensor, Tensor
 
@@ -61,6 +62,12 @@ def graph_dtypes(stage: Stage, graph: Graph) -> dict[str, np.dtype[Any]]:
     """The dtype of each input and output as this graph has it."""
     specs = stage.inputs | stage.outputs
     return {name: np.dtype("float16" if name in graph.half else spec.dtype) for name, spec in specs.items()}
+
+
+def failure_for(report: object) -> type[BackendError]:
+    """TensorRT and ONNX Runtime say only in their messages that memory ran out."""
+    full = re.search("out ?of ?memory|failed to allocate|bad.alloc", str(report), re.IGNORECASE)
+    return OutOfMemoryError if full else BackendError
 
 
 def one_line(text: object, limit: int = 400) -> str:

@@ -1,5 +1,7 @@
 """ONNX Runtime, on the CPU and on CUDA."""
 
+import contextlib
+import sys
 import threading
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -9,7 +11,7 @@ import cv2
 import numpy as np
 import onnxruntime as ort
 
-from llie.backends.base import Backend, Options, graph_dtypes, one_line
+from llie.backends.base import Backend, Options, failure_for, graph_dtypes, one_line
 from llie.backends.stopwatch import DOWNLOAD, UPLOAD, Stopwatch
 from llie.bundle import Bundle
 from llie.errors import BackendError, BundleError
@@ -19,6 +21,8 @@ from llie.tensors import DeviceTensor, Tensor, to_host
 _FATAL = 4
 """ONNX Runtime logs each error before it raises it. At this severity only the exception is left."""
 
+_PROVIDER_OPTIONS = {"CUDAExecutionProvider": {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}}
+"""By default FP32 layers would round as FP16 does, and each new size would try out every convolution algorithm."""
 _TYPES = {"uint8": "tensor(uint8)", "float16": "tensor(float16)", "float32": "tensor(float)"}
 
 Region = slice | tuple[slice, ...]
@@ -58,7 +62,7 @@ class Cpu(Backend):
         try:
             return self._run(loaded, inputs, keep)
         except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
-            raise BackendError(
+            raise failure_for(error)(
                 f"The stage {stage!r} failed on the {self.name} backend: {one_line(error)}. "
                 "Try a smaller image, or export the model again."
             ) from error
@@ -83,7 +87,8 @@ class Cpu(Backend):
                 graph, spec = self._bundle.graph(stage, self.precision), self._bundle.manifest.stages[stage]
                 path = self._bundle.graph_path(graph)
                 try:
-                    session = ort.InferenceSession(path, self._options, [self.provider], enable_fallback=False)
+                    providers = [(self.provider, _PROVIDER_OPTIONS.get(self.provider, {}))]
+                    session = ort.InferenceSession(path, self._options, providers, enable_fallback=False)
                 except Exception as error:
                     raise self._unloadable(f"ONNX Runtime cannot load {path}: {one_line(error)}.") from error
                 # Left alone, a session that cannot start or loses its provider moves to the CPU in silence.
@@ -188,7 +193,8 @@ def create(name: str, bundle: Bundle, options: Options) -> Backend:
     # A provider that cannot start writes pages to the process's log rather than the session's.
     ort.set_default_logger_severity(_FATAL)
     if hasattr(ort, "preload_dlls"):  # From 1.21, this finds the CUDA and cuDNN that pip installed.
-        ort.preload_dlls()
+        with contextlib.redirect_stdout(sys.stderr):  # It prints what it cannot load.
+            ort.preload_dlls()
     backend = Cuda(bundle, options)
     # Only a session shows whether CUDA starts, and `auto` must know now.
     for stage in list(bundle.manifest.stages)[:1]:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
@@ -17,12 +18,13 @@ class Row(msgspec.Struct):
     backend: str
     width: int
     height: int
-    p50_ms: float
+    p50_ms: Annotated[float, msgspec.Meta(gt=0)]
 
 
 class Baseline(msgspec.Struct):
     stream: bool
-    results: list[Row]
+    threads: int
+    results: Annotated[list[Row], msgspec.Meta(min_length=1)]
 
     @classmethod
     def read(cls, path: Path) -> "Baseline":
@@ -32,10 +34,12 @@ class Baseline(msgspec.Struct):
         except (ValueError, msgspec.ValidationError) as error:
             raise InputError(f"{path} is no baseline: {error}. Save one with llie-bench latency --json.") from error
 
-    def check_covers(self, engines: Sequence[Engine], sizes: Sequence[Size], stream: bool) -> None:
+    def check_covers(self, engines: Sequence[Engine], sizes: Sequence[Size], stream: bool, threads: int) -> None:
         """Refuse a run that has nothing to be held against, and so could not fail."""
         if stream != self.stream:
             raise SettingError(f"The baseline was made {'with' if self.stream else 'without'} --stream. Do the same.")
+        if threads != self.threads:
+            raise SettingError(f"The baseline was made on {self.threads} threads. Give --threads {self.threads}.")
         for path, (width, height) in ((engine.path, size) for engine in engines for size in sizes):
             if not self._rows(path, width, height):
                 have = ", ".join(dict.fromkeys(f"{r.engine} at {r.width}x{r.height}" for r in self.results))
@@ -54,5 +58,7 @@ class Baseline(msgspec.Struct):
 
     def _rows(self, engine: str, width: int, height: int) -> list[Row]:
         return [
-            row for row in self.results if (Path(row.engine), row.width, row.height) == (Path(engine), width, height)
+            row
+            for row in self.results
+            if (Path(row.engine).resolve(), row.width, row.height) == (Path(engine).resolve(), width, height)
         ]

@@ -1,6 +1,7 @@
 """Time enhancers against each other."""
 
 import functools
+import logging
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -15,6 +16,9 @@ from llie.bench import frames, machine, power
 from llie.bench.engines import Engine, loaded
 from llie.bench.frames import Size
 from llie.enhancer import Enhancer
+from llie.errors import BackendError, InputError
+
+log = logging.getLogger(__name__)
 
 K = TypeVar("K")
 
@@ -81,7 +85,13 @@ def measure(engines: Sequence[Engine], size: Size, schedule: Schedule, advance: 
     results = []
     for engine, result in _timed(engines, size, schedule, advance).items():
         chosen = engine._replace(backend=result.backend)
-        host, gpu = isolate.isolated(f"Measuring the memory of {result.label}", _memory, chosen, size, schedule.stream)
+        host = gpu = None
+        try:
+            host, gpu = isolate.isolated(
+                f"Measuring the memory of {result.label}", _memory, chosen, size, schedule.stream
+            )
+        except BackendError as error:  # The times still hold.
+            log.warning("%s", error)
         results.append(replace(result, peak_host_mb=host, gpu_mb=gpu))
     return results
 
@@ -92,9 +102,14 @@ def _timed(
     rails, results = power.rails(), {}
     with loaded(engines) as enhancers:
         calls = {engine: _call(enhancer, size, schedule.stream) for engine, enhancer in enhancers.items()}
-        first = interleaved(calls, 1, 0)
+        first: dict[Engine, list[float]] = {}
+        for engine in engines:
+            try:
+                first |= interleaved({engine: calls[engine]}, 1, 0)
+            except InputError:
+                log.warning("%s does not take %dx%d, and is left out at that size.", engine.path, *size)
+                del calls[engine]
         seconds = interleaved(calls, schedule.runs, schedule.warmup, advance)
-        leader = statistics.median(seconds[engines[0]])
         for engine, call in calls.items():
             backend, times = enhancers[engine].backend, seconds[engine]
             p50, p95, p99 = np.percentile(times, [50, 95, 99]).tolist()
@@ -111,7 +126,7 @@ def _timed(
                 p95_ms=1e3 * p95,
                 p99_ms=1e3 * p99,
                 per_second=len(times) / sum(times),
-                speed=leader / p50,
+                speed=statistics.median(next(iter(seconds.values()))) / p50,
                 host_ms=parts.pop(HOST),
                 stages_ms={name: ms for name, ms in parts.items() if name not in TRANSFERS},
                 transfers_ms={name: ms for name, ms in parts.items() if name in TRANSFERS},

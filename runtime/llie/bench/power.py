@@ -52,7 +52,8 @@ def joules_per_call(call: Callable[[], object], measured: list[Rail]) -> float:
         return (time.perf_counter() - started) / count
 
     with ThreadPoolExecutor(1) as pool:
-        work, samples = pool.submit(repeat), []
+        work = pool.submit(repeat)
+        samples: list[float] = []
         while wait([work], _INTERVAL).not_done or not samples:
             samples.append(_watts(measured))
         return statistics.fmean(samples) * work.result()

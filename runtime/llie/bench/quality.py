@@ -1,6 +1,8 @@
 """Score enhancers on dark photos and clips that have references."""
 
 import contextlib
+import logging
+import math
 import statistics
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,6 +17,8 @@ from llie.bench.engines import Engine
 from llie.bench.samples import Frame, Sample
 from llie.enhancer import Enhancer
 from llie.errors import InputError, NumericError
+
+log = logging.getLogger(__name__)
 
 Scores = dict[str, float]
 
@@ -50,11 +54,15 @@ class Scored(NamedTuple):
 def measure(
     enhancers: Mapping[Engine, Enhancer], samples: Sequence[Sample], seen: Callable[[Sample, list[Scored]], None]
 ) -> list[Quality]:
-    """`seen` is given each sample's results, one for each engine."""
+    """`seen` is given each sample's results, one for each engine. One that any engine fails is left out for all."""
     distance = lpips.find()
     tables: dict[Engine, dict[str, Scores]] = {engine: {} for engine in enhancers}
     for sample in samples:
-        scored = [_score(enhancer, sample, distance) for enhancer in enhancers.values()]
+        try:
+            scored = [_score(enhancer, sample, distance) for enhancer in enhancers.values()]
+        except (InputError, NumericError) as error:
+            log.error("error: %s", error if sample.name in str(error) else f"{sample.name}: {error}")
+            continue
         for table, each in zip(tables.values(), scored, strict=True):
             table[sample.name] = each.scores
         seen(sample, scored)
@@ -76,8 +84,7 @@ def _score(enhancer: Enhancer, sample: Sample, distance: lpips.Distance | None) 
     rows, before = [], None
     for index, (frame, result) in enumerate(_results(enhancer, sample)):
         result, reference = metrics.to_8bit(result), metrics.to_8bit(frame.reference)
-        with _naming(sample):
-            rows.append(row := metrics.score(result, reference)._asdict())
+        rows.append(row := metrics.score(result, reference)._asdict())
         if distance and min(result.shape[:2]) >= lpips.LEAST_SIDE:
             row["lpips"] = distance(result, reference)
         error = metrics.brightness_map(result) - metrics.brightness_map(reference)
@@ -93,9 +100,7 @@ def _results(enhancer: Enhancer, sample: Sample) -> Iterator[tuple[Frame, np.nda
     with contextlib.closing(sample.frames()) as frames:
         if not sample.is_clip:
             (frame,) = frames
-            with _naming(sample):
-                result = enhancer(frame.dark)
-            yield frame, result
+            yield frame, enhancer(frame.dark)
             return
         waiting: deque[Frame] = deque()
 
@@ -104,21 +109,11 @@ def _results(enhancer: Enhancer, sample: Sample) -> Iterator[tuple[Frame, np.nda
                 waiting.append(frame)
                 yield frame.dark
 
-        with _naming(sample):
-            for result in enhancer.stream(darks(), iter(lambda: waiting[-1].time, None)):
-                yield waiting.popleft(), result
-
-
-@contextlib.contextmanager
-def _naming(sample: Sample) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, NumericError) as error:
-        if sample.name in str(error):
-            raise
-        raise type(error)(f"{sample.name}: {error}") from error
+        for result in enhancer.stream(darks(), iter(lambda: waiting[-1].time, None)):
+            yield waiting.popleft(), result
 
 
 def _mean(rows: Sequence[Scores]) -> Scores:
+    """An exact match, such as a black frame's, has an infinite PSNR. It counts only if all are exact."""
     present = {name: [row[name] for row in rows if name in row] for name in COLUMNS}
-    return {name: statistics.fmean(values) for name, values in present.items() if values}
+    return {name: statistics.fmean([*filter(math.isfinite, each)] or each) for name, each in present.items() if each}

@@ -32,6 +32,8 @@ class Sample(NamedTuple):
 
     def frames(self) -> Generator[Frame, None, None]:
         for index, (low, high) in enumerate(self.files):
+            if is_clip_name(low) != is_clip_name(high):
+                raise InputError(f"{low} and {high} are a photo and a clip. Pair files of one kind.")
             with contextlib.closing(_pictures(low)) as darks, contextlib.closing(_pictures(high)) as references:
                 for dark, reference in itertools.zip_longest(darks, references):
                     if dark is None or reference is None:
@@ -63,7 +65,9 @@ def read_pair(low: Path, high: Path) -> tuple[np.ndarray, np.ndarray]:
 
 def _pictures(path: Path) -> Generator[tuple[np.ndarray, float], None, None]:
     if not is_clip_name(path):
-        yield photos.read(path).rgb, 0
+        if (photo := photos.read(path)).transparent:
+            raise InputError(f"{path} has transparent pixels, which cannot be scored. Flatten or crop it.")
+        yield photo.rgb, 0
         return
     from llie.video.source import open_file  # Imports PyAV, which photos can do without.
 

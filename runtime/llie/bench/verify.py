@@ -21,6 +21,8 @@ from llie.tensors import finite, to_unit
 
 SIZES = ((1280, 720), (641, 479), (96, 64))
 PICTURE = "final picture"
+FP32_STRICTNESS = 10
+"""For stages that stay FP32. Under FP16's limits, a temporal denoiser that did nothing would pass."""
 
 Case = Callable[[Enhancer], np.ndarray]
 
@@ -35,9 +37,9 @@ class Check:
     """Pixels count from 0 to 1."""
     faults: list[str] = field(default_factory=list)
 
-    def add(self, what: str, result: np.ndarray, reference: np.ndarray) -> None:
+    def add(self, what: str, result: np.ndarray, reference: np.ndarray, strictness: float = 1) -> None:
         self.compared += 1
-        if fault := agreement.disagreement(result, reference):
+        if fault := agreement.disagreement(result, reference, strictness):
             self.faults.append(f"{what} {fault}.")
         if result.shape == reference.shape:
             self.worst_rms = float(np.max([self.worst_rms, agreement.rms(to_unit(result) - to_unit(reference))]))
@@ -92,7 +94,8 @@ def _cases(size: Size) -> dict[str, Case]:
     dark = frames.dark(size)
     stills = {"dark": dark, **frames.extremes(size), "float": to_unit(dark)}
     cases: dict[str, Case] = {name: operator.methodcaller("__call__", image) for name, image in stills.items()}
-    return cases | {"streamed": lambda e: list(e.stream(frames.dark(size, seed) for seed in range(2)))[-1]}
+    pan = [np.roll(frames.dark(size, step), 2 * step, (0, 1)) for step in range(3)]
+    return cases | {"streamed": lambda enhancer: list(enhancer.stream(pan))[-1]}
 
 
 def _compare(engine: Engine, size: Size, verdict: Verdict) -> None:
@@ -121,7 +124,10 @@ def _compare(engine: Engine, size: Size, verdict: Verdict) -> None:
             for call in calls:
                 for output, expected in reference.backend.run(call.stage, call.inputs).items():
                     what = f"On the {name} frame, {output}"
-                    check(call.stage).add(what, call.outputs[output], finite(expected, call.stage))
+                    graphs = loaded.bundle.manifest.stages[call.stage].graphs
+                    in_fp32 = engine.backend == "cpu" or graphs.get("fp32") == loaded.bundle.graph(call.stage, "fp16")
+                    strictness = FP32_STRICTNESS if in_fp32 and expected.dtype != np.uint8 else 1
+                    check(call.stage).add(what, call.outputs[output], finite(expected, call.stage), strictness)
 
 
 def _passed_over(bundle: Bundle) -> Iterator[str]:

@@ -1,6 +1,8 @@
 """llie-bench: time, score and check engines side by side."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +18,9 @@ from llie.cli import shell, tables
 from llie.cli.console import BACKEND_HELP, ENGINE_HELP, complain
 from llie.files import atomic
 
+TOLERANCE = 10
+DATA_HELP = "A folder with low/ and high/, paired by name."
+
 app = shell.new_app()
 
 Paths = Annotated[
@@ -24,7 +29,6 @@ Paths = Annotated[
 Backends = Annotated[
     list[str] | None, typer.Option("--backend", metavar="NAME", help=f"Repeat it to compare. {BACKEND_HELP} [auto]")
 ]
-Data = Annotated[Path, typer.Option(metavar="DIR", help="A folder with low/ and high/, paired by name.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an existing file.")]
 
@@ -48,7 +52,9 @@ def latency_command(
     saved: Annotated[
         Path | None, typer.Option("--baseline", metavar="FILE", help="Fail if slower than this output of --json.")
     ] = None,
-    tolerance: Annotated[float, typer.Option(min=0, help="How much slower passes, in percent.")] = 10,
+    tolerance: Annotated[
+        float | None, typer.Option(min=0, help=f"How much slower passes, in percent. [{TOLERANCE}]")
+    ] = None,
     threads: shell.Threads = None,
     overwrite: Overwrite = False,
     json: Json = False,
@@ -57,26 +63,31 @@ def latency_command(
     chosen = engines.choose(paths, backends, threads)
     parsed = list(dict.fromkeys(map(shell.parse_size, sizes or ["600x400"])))
     format = plot.format_of(plot_to) if plot_to else ""
-    _check_free(plot_to, overwrite)
-    if baseline := Baseline.read(saved) if saved else None:
-        baseline.check_covers(chosen, parsed, stream)
+    if tolerance is not None and not saved:
+        raise llie.SettingError("--tolerance is how far a run may fall behind a --baseline. Give both.")
     schedule, here = latency.Schedule(runs, warmup, stream), machine.describe()
-    with shell.progress("Timing", len(parsed) * runs) as advance:
-        results = [row for size in parsed for row in latency.measure(chosen, size, schedule, advance)]
-    report = {"machine": here, "threads": threads or here.cores, **schedule._asdict(), "results": results}
-    print(tables.as_json(report) if json else tables.of_latency(here, results))
-    if plot_to:
-        with atomic(plot_to, overwrite=overwrite) as partial:
-            plot.draw(results, ", ".join(filter(None, [here.board or here.processor, *here.gpus])), partial, format)
-    if regressions := list(baseline.regressions(results, tolerance)) if baseline else []:
-        for regression in regressions:
-            complain(regression)
-        raise typer.Exit(1)
+    if baseline := Baseline.read(saved) if saved else None:
+        baseline.check_covers(chosen, parsed, stream, threads or here.cores)
+    with _output(plot_to, overwrite) as partial:
+        with shell.progress("Timing", len(parsed) * runs) as advance:
+            results = [row for size in parsed for row in latency.measure(chosen, size, schedule, advance)]
+        if not results:
+            raise llie.SettingError("No engine takes any of these sizes. Give the --size that it was exported for.")
+        report = {"machine": here, "threads": threads or here.cores, **schedule._asdict(), "results": results}
+        print(tables.as_json(report) if json else tables.of_latency(here, results))
+        if partial:
+            plot.draw(results, ", ".join([here.board or here.processor, *here.gpus]), partial, format)
+    if baseline:
+        if regressions := list(baseline.regressions(results, TOLERANCE if tolerance is None else tolerance)):
+            for regression in regressions:
+                complain(regression)
+            raise typer.Exit(1)
+        shell.notice("No median is slower than the baseline allows.")
 
 
 @app.command("quality")
 def quality_command(
-    data: Data,
+    data: Annotated[list[Path], typer.Option(metavar="DIR", help=f"{DATA_HELP} Repeat it for several.")],
     paths: Paths = None,
     backends: Backends = None,
     frames: Annotated[bool, typer.Option("--frames", help="Read each folder's numbered photos as a clip.")] = False,
@@ -89,24 +100,22 @@ def quality_command(
     """Score photos and clips. GT-mean first scales each result to its reference's brightness, which no user can do."""
     if html and html.suffix.lower() not in (".html", ".htm"):
         raise llie.SettingError(f"{html} is not a name for a page. End it in .html.")
-    _check_free(html, overwrite)
-    found, report = samples.find(data, frames), Report()
-    with (
-        engines.loaded(engines.choose(paths, backends, threads)) as enhancers,
-        shell.progress("Scoring", len(found)) as advance,
-    ):
+    found, report = [sample for folder in dict.fromkeys(data) for sample in samples.find(folder, frames)], Report()
+    with _output(html, overwrite) as partial, engines.loaded(engines.choose(paths, backends, threads)) as enhancers:
+        with shell.progress("Scoring", len(found)) as advance:
 
-        def seen(sample: samples.Sample, scored: list[quality.Scored]) -> None:
-            if html:
-                report.add(sample, scored)
-            advance()
+            def seen(sample: samples.Sample, scored: list[quality.Scored]) -> None:
+                if html:
+                    report.add(sample, scored)
+                advance()
 
-        results = quality.measure(enhancers, found, seen)
-    print(tables.as_json({"results": results}) if json else tables.of_quality(results, each))
-    if html:
-        with atomic(html, overwrite=overwrite) as partial:
+            results = quality.measure(enhancers, found, seen)
+        if not results[0].images:
+            raise typer.Exit(1)
+        print(tables.as_json({"results": results}) if json else tables.of_quality(results, each))
+        if partial:
             report.write(results, partial)
-        shell.notice(f"Wrote {html}")
+    raise typer.Exit(int(len(results[0].images) < len(found)))
 
 
 @app.command("verify")
@@ -135,7 +144,7 @@ def verify_command(
 @app.command("fit")
 def fit_command(
     bundle: Annotated[Path, typer.Argument(help="A folder made by llie-export rlpcm.")],
-    data: Data,
+    data: Annotated[Path, typer.Option(metavar="DIR", help=DATA_HELP)],
     timesteps: Annotated[
         list[int] | None, typer.Option("--timestep", help="A first time step to try. Repeat it. [99, 259, 499]")
     ] = None,
@@ -165,9 +174,21 @@ def fit_command(
         shell.notice(f"Stored the best settings in {enhancer.bundle.folder}.")
 
 
-def _check_free(path: Path | None, overwrite: bool) -> None:
-    if path and not overwrite and os.path.lexists(path):
-        raise llie.InputError(f"{path} exists. Add --overwrite to replace it, or give another name.")
+@contextlib.contextmanager
+def _output(path: Path | None, overwrite: bool) -> Iterator[Path | None]:
+    """The file to write in place of `path`. One that cannot be written is refused before the work starts."""
+    if path is None:
+        yield None
+        return
+    if path.is_dir() or (os.path.lexists(path) and not overwrite):
+        raise llie.InputError(f"{path} exists. Give another name, or add --overwrite to replace a file.")
+    with contextlib.ExitStack() as stack:
+        try:
+            (partial := stack.enter_context(atomic(path, overwrite=overwrite))).touch()
+        except OSError as error:
+            raise llie.InputError(f"Cannot write {path}: {error.strerror}. Give another name.") from error
+        yield partial
+    shell.notice(f"Wrote {path}")
 
 
 def main() -> None:

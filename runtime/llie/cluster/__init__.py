@@ -1,5 +1,6 @@
 """Spread jobs over a Ray cluster. Each worker loads the model once, and runs its share as a local run would."""
 
+import contextlib
 import logging
 import math
 import pickle
@@ -27,10 +28,11 @@ def run(todo: Sequence[Job], loader: Loader, address: str) -> Generator[Outcome,
     todo = [_absolute(job) for job in todo]
     if loader.engine and Path(loader.engine).exists():
         loader = replace(loader, engine=str(Path(loader.engine).absolute()))
-    (output := todo[0].target.parent).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(".part", ".llie-", output) as ledger, connected(address) as ray:
-        shutil.copymode(output, ledger)  # The workers may run as another user.
+    with contextlib.ExitStack() as last, connected(address) as ray:
         shape = pool(ray, loader)
+        (output := todo[0].target.parent).mkdir(parents=True, exist_ok=True)
+        ledger = last.enter_context(tempfile.TemporaryDirectory(".part", ".llie-", output))
+        shutil.copymode(output, ledger)  # The workers may run as another user.
         log.info("Ray workers: %d, each with CPUs: %d, GPUs: %d.", *shape)
         arguments = replace(loader, threads=shape.threads), Path(ledger)
         said: set[str] = set()

@@ -1,5 +1,6 @@
 """What runs in each of Ray's workers."""
 
+import functools
 import logging
 import pickle
 from collections.abc import Iterator
@@ -8,10 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from llie import batch
-from llie.errors import Error, InputError
+from llie.errors import BackendError, Error, InputError
 from llie.jobs import Job, Loader, Model
 
 TRIES_ALONE = 2
+HOPELESS_FILES = 3
 
 
 class Answer(NamedTuple):
@@ -42,17 +44,31 @@ class Worker:
         return {"answer": pickle.dumps(Answer(outcomes, notices, error))}
 
     def _task(self, number: int, todo: list[Job]) -> Iterator[batch.Outcome]:
+        if self._model is None:
+            if self._count(tally := self._ledger / f"{number}.load") > TRIES_ALONE:
+                raise BackendError(
+                    f"Loading the model ended a Ray worker {TRIES_ALONE} times. Check the nodes' memory."
+                )
+            self._model = self._loader.load()
+            tally.unlink()
+        run = functools.partial(batch.run_all, model=self._model, threads=self._loader.threads)
         if self._count(self._ledger / str(number)) == 1:
-            yield from self._run(todo)
+            yield from run(todo)
             return
         # One at a time, to find the file that is at fault, if any is.
+        hopeless = 0
         for index, job in enumerate(todo):
             if job.is_done():
                 yield job, None
             elif self._count(tally := self._ledger / f"{number}.{index}") > TRIES_ALONE:
                 yield job, f"{job.source} ended its worker {TRIES_ALONE} times. Enhance it without --ray to see why."
+                # Networks load on first use, so a model that is too large for a node ends up here too.
+                if (hopeless := hopeless + 1) == HOPELESS_FILES == index + 1:
+                    raise BackendError(
+                        f"{job.source} and the files before it all end their Ray worker. Check its memory."
+                    )
             else:
-                yield from self._run([job])
+                yield from run([job])
                 tally.unlink()
 
     def _count(self, tally: Path) -> int:
@@ -65,7 +81,3 @@ class Worker:
             raise InputError(
                 f"A Ray worker cannot write to {self._ledger.parent}: {error.strerror}. Mount it there on every node."
             ) from error
-
-    def _run(self, todo: list[Job]) -> Iterator[batch.Outcome]:
-        self._model = self._model or self._loader.load()
-        return batch.run_all(todo, self._model, self._loader.threads)

@@ -37,6 +37,8 @@ def read(path: Path | str) -> Photo:
 
 def write(path: Path | str, photo: Photo, format: Format | None = None, *, overwrite: bool = True) -> None:
     """Write atomically, by default in the format that the extension names, and as deep as that format allows."""
+    if not isinstance(photo, Photo):
+        raise InputError(f"Cannot write a {type(photo).__name__}. Pass photos.Photo(pixels), in uint8 or uint16.")
     path = Path(path)
     format = format or formats.of_name(path)
     if max(photo.size) > format.max_side:

@@ -19,5 +19,5 @@ PIPELINES = {
 def create(bundle: Bundle, backend: Backend) -> Pipeline[Any]:
     name = bundle.manifest.pipeline
     if name not in PIPELINES:
-        raise BundleError(f"{bundle.folder} needs the pipeline {name!r}, which this llie lacks. Upgrade llie.")
+        raise BundleError(f"{bundle.folder} needs the pipeline {name!r}, not {', '.join(PIPELINES)}. Upgrade llie.")
     return pkgutil.resolve_name(PIPELINES[name])(bundle, backend)

@@ -60,6 +60,7 @@ def encoder_options(codec: av.Codec, quality: int | None, live: bool) -> dict[st
 
 def _pixel_format(codec: av.Codec, deep: bool, odd: bool) -> str:
     offered = [format.name for format in codec.video_formats or ()]
+    deep = deep and codec.name != "h264_nvenc"  # It offers 10 bits, which most GPUs then refuse.
     chromas = ["444", "422"] if odd and codec.name not in _ODD_SIDES else ["420", "422", "444"]
     tens = [*(["p010le"] if not odd else []), *(f"yuv{chroma}p10le" for chroma in chromas)]
     eights = [f"yuv{full}{chroma}p" for chroma in chromas for full in ("", "j")]

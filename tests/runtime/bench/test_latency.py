@@ -5,6 +5,7 @@ import threading
 import cv2
 import pytest
 
+import graphs
 from llie.backends.stopwatch import HOST, Stopwatch
 from llie.bench import frames, latency, machine, power
 from llie.cli.bench import main
@@ -28,6 +29,17 @@ def test_each_engine_is_reported_at_each_size(bench, times):
         (*size, *figures) for size in ((64, 32), (8, 9)) for figures in ((4, 100, 1), (2, 500, 2))
     ]
     assert (results[0]["p95_ms"], results[0]["p99_ms"]) == pytest.approx((20.2, 21.64))
+
+
+def test_a_graph_of_one_size_is_left_out_at_others(bench, tmp_path):
+    graphs.times(tmp_path / "one.onnx", 1, shape=(1, 3, 32, 64))
+    status, out, err = bench(*QUICK, "--size", "8x8", "--json")
+    assert [(r["engine"], r["width"]) for r in json.loads(out)["results"]] == [
+        ("one.onnx", 64),
+        ("[two].onnx", 64),
+        ("[two].onnx", 8),
+    ]
+    assert status == 0 and "one.onnx does not take 8x8" in err
 
 
 def test_the_table_and_the_plot(bench, tmp_path):
@@ -62,6 +74,8 @@ def test_a_fall_from_the_gpu_fails_and_a_run_with_nothing_to_compare_is_refused(
     assert status == 1 and "on tensorrt" in err
     assert bench(*QUICK, "--baseline", "saved.json", "--size", "8x8")[0] == 2
     assert bench(*QUICK, "--baseline", "saved.json", "--stream")[0] == 2
+    assert bench(*QUICK, "--baseline", "saved.json", "--threads", saved["threads"] + 1)[0] == 2
+    assert bench(*QUICK, "--tolerance", "5")[0] == 2
     assert "is no baseline" in bench(*QUICK, "--baseline", "one.onnx")[2]
 
 

@@ -29,10 +29,21 @@ def test_scores_are_means_over_images_for_each_engine(bench, tmp_path):
     assert row.split()[:4] == ["[two].onnx", result["backend"], "2", f"{sum(each) / 2:.2f}"]
 
 
-def test_a_pair_of_two_sizes_is_named(bench, tmp_path):
+def test_a_black_pair_does_not_make_the_mean_infinite(bench, tmp_path):
+    before = json.loads(bench(*QUALITY, "--json")[1])["results"][0]
+    for side in ("low", "high"):
+        save(tmp_path / f"{side}/black.png", ramp(top=0))
+    after = json.loads(bench(*QUALITY, "--json")[1])["results"][0]
+    assert (after["images"]["low/black.png"]["psnr"], after["mean"]["psnr"]) == (None, before["mean"]["psnr"])
+
+
+def test_bad_pairs_are_named_and_the_rest_are_scored(bench, tmp_path):
     save(tmp_path / "high/B.bmp", ramp(20, 30))
+    for side in ("low", "high"):
+        save(tmp_path / f"{side}/clear.png", np.dstack([ramp(), ramp()[..., 0]]))
     status, out, err = bench(*QUALITY, "--json")
-    assert (status, out) == (1, "")
+    assert (status, list(json.loads(out)["results"][0]["images"])) == (1, ["low/a.png"])
+    assert "clear.png has transparent pixels" in err
     assert "low/b.png and high/B.bmp are 40×24 and 30×20" in err
 
 
@@ -100,4 +111,6 @@ def test_the_page_holds_its_pictures_and_shows_names_as_text(bench, tmp_path):
     pictures = [cv2.imdecode(np.frombuffer(base64.b64decode(s.partition(",")[2]), "u1"), 1) for s in sources[:4]]
     assert pictures[0].shape == (300, 1024, 3)
     assert [picture.mean() / pictures[0].mean() for picture in pictures] == pytest.approx([1, 1, 2, 3], abs=0.05)
+    status, out, err = bench(*QUALITY, "--html", "one.onnx/report.html")
+    assert (status, out) == (1, "") and "Cannot write one.onnx/report.html" in err
     assert "--overwrite" in bench(*QUALITY, "--html", "report.html")[2]

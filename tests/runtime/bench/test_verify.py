@@ -8,6 +8,7 @@ import pytest
 
 import graphs
 from llie.backends.onnx_runtime import Cpu
+from llie.backends.tensorrt.backend import TensorRt
 from llie.bench import installation, machine
 from llie.bundle import Bundle, shipped
 from llie.cli.bench import main
@@ -49,6 +50,18 @@ def test_the_cpu_is_checked_too(command, monkeypatch):
 
     monkeypatch.setattr(Cpu, "run", faulty)
     assert command(main, *QUICK, "--backend", "cpu")[0] == 1
+
+
+@pytest.mark.parametrize(("stage", "source", "output"), [("blend", "image", "average"), ("warp", "average", "moved")])
+def test_a_temporal_stage_that_does_nothing_fails(command, monkeypatch, tmp_path, stage, source, output):
+    run = TensorRt.run
+
+    def idle(self, name, inputs, keep=()):
+        return run(self, name, inputs, keep) | ({output: inputs[source]} if name == stage else {})
+
+    monkeypatch.setattr(TensorRt, "run", idle)
+    with rigged("simulated", monkeypatch, tmp_path):
+        assert f"FAIL {stage} at 320x240" in command(main, "verify", "--size", "320x240")[1]
 
 
 def test_a_graph_of_one_size_is_checked_at_that_size(command, tmp_path):

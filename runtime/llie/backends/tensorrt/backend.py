@@ -19,7 +19,7 @@ from llie.backends.tensorrt.library import Library
 from llie.backends.tensorrt.plans import Plan, Target
 from llie.backends.tensorrt.tensor import CudaTensor
 from llie.bundle import Bundle
-from llie.errors import BackendError, Error, NumericError
+from llie.errors import BackendError, Error, NumericError, OutOfMemoryError
 from llie.tensors import DeviceTensor, Tensor, to_host
 
 log = logging.getLogger(__name__)
@@ -81,6 +81,10 @@ class TensorRt(Backend):
             try:
                 self._verify(plan, inputs)
                 self._engines[stage] = compare.load(self._target, self._device, self._bundle, plan)
+            except OutOfMemoryError:
+                if not self._engines:
+                    raise
+                self._make_room()
             except compare.UnloadableError as error:
                 if fresh:
                     self._failures[plan.path.name] = BackendError(str(error))
@@ -157,7 +161,7 @@ class TensorRt(Backend):
             raise copy.copy(self._failures[job])
         try:
             yield
-        except compare.UnloadableError:
+        except (compare.UnloadableError, OutOfMemoryError):
             raise
         except (BackendError, NumericError) as error:
             # A copy has no traceback, which would keep the call's tensors alive.

@@ -11,7 +11,7 @@ from llie.backends.tensorrt.device import Device
 from llie.backends.tensorrt.engine import Engine
 from llie.backends.tensorrt.plans import Plan, Target
 from llie.bundle import Bundle
-from llie.errors import BackendError, NumericError
+from llie.errors import BackendError, NumericError, OutOfMemoryError
 from llie.tensors import finite, to_host
 
 
@@ -22,6 +22,8 @@ class UnloadableError(BackendError):
 def load(target: Target, device: Device, bundle: Bundle, plan: Plan) -> Engine:
     try:
         return Engine(target.library, device, bundle, plan.stage, plan.path, plan.note(target, "kernels"))
+    except OutOfMemoryError:
+        raise  # The plan is not at fault.
     except (BackendError, OSError) as error:
         raise UnloadableError(str(error)) from error
 

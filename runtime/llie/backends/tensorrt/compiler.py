@@ -57,6 +57,7 @@ def _compile(
         reason = parser.get_error(0).desc() if parser.num_errors else "it is not an ONNX graph"
         raise BackendError(f"TensorRT cannot read {source}: {one_line(reason)}. Use the cuda or cpu backend.")
     config = check(builder.create_builder_config(), "configure a build")
+    config.clear_flag(trt.BuilderFlag.TF32)  # Or the layers that the graph keeps in FP32 would round as FP16 does.
     shapes = _shapes(builder, stage, profile, usual)
     check(config.add_optimization_profile(shapes) >= 0, f"accept {profiles.describe(profile)}")
     if library.rtx:

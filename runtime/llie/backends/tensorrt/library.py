@@ -8,8 +8,8 @@ import sys
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from llie.backends.base import one_line
-from llie.errors import BackendError, MissingExtraError, SettingError, require
+from llie.backends.base import failure_for, one_line
+from llie.errors import BackendError, MissingExtraError, OutOfMemoryError, SettingError, require
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ class Library:
         errors = _ERRORS[:]
         _ERRORS.clear()
         if result is None or result is False:
-            raise BackendError(
+            raise failure_for(errors)(
                 f"TensorRT could not {action}: {one_line(errors[0]) if errors else 'it gave no reason'}. "
                 "Try a smaller image, or another backend."
             )
@@ -121,7 +121,3 @@ class Cuda:
             f"{function} failed with {status.name}. Check that the GPU works, and that cuda-bindings has the major "
             "version of the driver's CUDA."
         )
-
-
-class OutOfMemoryError(BackendError):
-    """The GPU is full. Freeing something may help."""

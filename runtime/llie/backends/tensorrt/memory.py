@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from llie.backends.tensorrt.library import OutOfMemoryError
+from llie.errors import OutOfMemoryError
 from llie.tensors import round_up
 
 ALIGNMENT = 256

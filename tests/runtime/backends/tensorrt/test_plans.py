@@ -77,6 +77,19 @@ def test_a_stale_plan_is_rebuilt(rig, bundle, monkeypatch, change):
 
 
 @simulated_only
+def test_a_full_gpu_costs_no_plan(rig, bundle):
+    encode(rig.open(bundle), picture())
+    kept = rig.plans()
+    trt.refusals.add("deserialize_cuda_engine")
+    trt.quirks["reason"] = "Error Code 2: OutOfMemory (Requested size was 1 bytes.)"
+    with pytest.raises(llie.BackendError, match="OutOfMemory"):
+        encode(backend := rig.open(bundle), picture())
+    encode(backend, picture())
+    backend.close()
+    assert (rig.plans(), rig.count("Building")) == (kept, 1)
+
+
+@simulated_only
 def test_an_old_tensorrt_is_refused(rig, bundle, monkeypatch):
     monkeypatch.setattr(trt, "__version__", "8.6.2")
     with pytest.raises(llie.BackendError, match=r"version 8\.6\.2, and llie needs 10\.3"):
