@@ -1,6 +1,6 @@
 """llie-run against what its parts cost: a cold start, a folder, and time and memory as photos grow.
 
-python benchmarks/photo_runs.py [cold] [folder] [large]
+python benchmarks/photo_runs.py [cold] [folder] [large] [memory]
 """
 
 import argparse
@@ -83,23 +83,47 @@ def _parts(source: Path, target: Path, runs: int) -> dict[str, float]:
     return {name: statistics.median(times) for name, times in seconds.items()}
 
 
+def peak_mb(*arguments: object) -> float:
+    """Of llie-run, which reports its own: a child's ru_maxrss starts from its parent's."""
+    report = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))"
+    command = [sys.executable, "-c", f"{report}; from llie.cli.run import main; main()", *LLIE_RUN[1:], *arguments]
+    status = subprocess.check_output(list(map(str, command)), stderr=subprocess.DEVNULL)
+    return int(status.partition(b"VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
 def large(scratch: Path) -> None:
     for width, height in ((6000, 4000), (12000, 8000), (20000, 12500)):
-        source = make_photo(scratch / "large.jpg", width, height)
-        # The command reports its own peak: a child's ru_maxrss starts from its parent's.
-        report = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))"
-        code = f"{report}; from llie.cli.run import main; main()"
-        started = time.perf_counter()
-        status = subprocess.check_output([sys.executable, "-c", code, *LLIE_RUN[1:], source], stderr=subprocess.DEVNULL)
-        seconds, megapixels = time.perf_counter() - started, width * height / 1e6
-        peak = int(status.partition(b"VmHWM:")[2].split()[0]) * 1024 / 1e6
+        source, started = make_photo(scratch / "large.jpg", width, height), time.perf_counter()
+        peak, megapixels = peak_mb(source), width * height / 1e6
+        seconds = time.perf_counter() - started
         print(
             f"{megapixels:.0f} MP JPEG: {seconds:.1f} s, {1e3 * seconds / megapixels:.0f} ms per MP, peak {peak:.0f} MB"
         )
 
 
+def memory(scratch: Path) -> None:
+    """Of 24 MP photos."""
+    jpeg = make_photo(scratch / "a.jpg", 6000, 4000)
+    for format in ("jpg", "png", "tif", "webp", "heic", "avif"):
+        print(f"JPEG to {format}: {peak_mb(jpeg, '--format', format):.0f} MB", flush=True)
+    pixels = photos.read(jpeg).pixels
+    alpha = np.full((*pixels.shape[:2], 1), 255, np.uint8)
+    alpha[:, 50::100] = 0
+    deep = pixels * np.uint16(257)
+    kinds = {
+        "16-bit.tif": photos.Photo(deep),
+        "16-bit RGBA.tif": photos.Photo(deep, alpha * np.uint16(257)),
+        "16-bit RGBA.png": photos.Photo(deep, alpha * np.uint16(257)),
+        "10-bit.heic": photos.Photo(deep, bits=10),
+        "RGBA.heic": photos.Photo(pixels, alpha),
+    }
+    for name, photo in kinds.items():
+        photos.write(scratch / name, photo)
+        print(f"{name}: {peak_mb(scratch / name):.0f} MB", flush=True)
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (cold, folder, large)}
+    parts = {part.__name__: part for part in (cold, folder, large, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="by default, all of them")
     names = parser.parse_args().parts or list(parts)
