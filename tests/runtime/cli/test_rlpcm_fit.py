@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import llie
-from llie import pairs
-from llie.bench import quality, rlpcm_fit
+from llie import metrics, pairs, photos
+from llie.bench import rlpcm_fit
 from llie.bundle import Bundle, shipped
 from llie.cli.bench import main
 from llie.pipelines.rlpcm_prior import Prior, refine
@@ -42,7 +42,7 @@ def test_the_best_settings_become_the_defaults(fit, bundle, tmp_path, monkeypatc
     def psnr():
         with llie.load(bundle, "cpu") as enhancer:
             matched = pairs.match(tmp_path / "pairs/low", tmp_path / "pairs/high")
-            return quality.measure({"": enhancer}, matched, lambda: None)[0].mean["psnr"]
+            return np.mean([metrics.psnr(enhancer(photos.read(a).rgb), photos.read(b).rgb) for a, b in matched])
 
     # Random networks reach no real reference, so these are what other settings give, but for the last bit.
     with llie.load(bundle, "cpu") as enhancer:
