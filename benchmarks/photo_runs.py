@@ -85,10 +85,9 @@ def _parts(source: Path, target: Path, runs: int) -> dict[str, float]:
 
 def peak_mb(*arguments: object) -> float:
     """Of llie-run, which reports its own: a child's ru_maxrss starts from its parent's."""
-    report = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))"
+    report = "import atexit; from llie.bench import machine; atexit.register(lambda: print(machine.peak_host_mb()))"
     command = [sys.executable, "-c", f"{report}; from llie.cli.run import main; main()", *LLIE_RUN[1:], *arguments]
-    status = subprocess.check_output(list(map(str, command)), stderr=subprocess.DEVNULL)
-    return int(status.partition(b"VmHWM:")[2].split()[0]) * 1024 / 1e6
+    return float(subprocess.check_output(list(map(str, command)), stderr=subprocess.DEVNULL))
 
 
 def large(scratch: Path) -> None:

@@ -10,8 +10,6 @@ import argparse
 import functools
 import itertools
 import json
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
@@ -22,7 +20,6 @@ from unittest import mock
 
 import cv2
 import numpy as np
-import psutil
 import torch
 
 import llie
@@ -35,6 +32,7 @@ from llie.video.sink import Sink
 from llie.video.source import Picture, Source, open_file
 from llie_export.networks import grading
 from llie_export.training.clips import darken
+from photo_runs import peak_mb
 
 HD = 1280, 720
 CAMERAS = [(4.0, 0), (8.0, 1), (8.0, 2), (16.0, 3), (16.0, 4), (24.0, 5)]
@@ -91,13 +89,7 @@ def memory(folder: Path, options: list[str]) -> dict[str, float]:
     peaks = {}
     for count in (60, 600):
         write(clip := folder / f"{count}.mp4", pan((480, 272), count))
-        command = [sys.executable, "-c", "from llie.cli.run import main; main()", str(clip), *options]
-        child, peak = psutil.Popen(command, stderr=subprocess.DEVNULL), 0
-        while child.poll() is None:
-            peak = max(peak, child.memory_info().rss)
-            time.sleep(0.05)
-        assert child.returncode == 0
-        peaks[f"peak_mb_{count}_frames"] = peak / 1e6
+        peaks[f"peak_mb_{count}_frames"] = peak_mb(clip, *options)
     return peaks
 
 
@@ -148,7 +140,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=["speed", "overlap", "memory", "denoising"])
     options = parser.parse_args()
     with llie.load(options.engine, "cpu", options.threads) as enhancer, tempfile.TemporaryDirectory() as scratch:
-        flags = ["--engine", options.engine, "--backend", "cpu", "--threads", str(options.threads)]
+        flags = ["--engine", options.engine, "--threads", str(options.threads)]
         parts = {
             "speed": lambda: options.peer and speed(enhancer, options.peer, options.threads),
             "overlap": functools.partial(overlap, enhancer, Path(scratch)),

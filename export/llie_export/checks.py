@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
+from llie.agreement import rms
 from llie.backends.base import one_line
 from llie.errors import NumericError
 from llie.manifest import Stage, TensorSpec
@@ -96,7 +97,7 @@ def stays_finite(stage: StageRecipe, path: Path, feeds: Mapping[str, Tensors]) -
 def unrest(stage: StageRecipe, path: Path, frame: np.ndarray, seen: Observation) -> dict[str, float]:
     """How far each output of the FP32 graph moves when only the frame is rounded as in float16."""
     outputs = session(path).run(list(seen.outputs), dict(feed(stage, frames.nudged(frame))))
-    return {name: _rms(new - old) for new, (name, old) in zip(outputs, seen.outputs.items(), strict=True)}
+    return {name: rms(new - old) for new, (name, old) in zip(outputs, seen.outputs.items(), strict=True)}
 
 
 def survives_fp16(
@@ -112,8 +113,8 @@ def survives_fp16(
         seen = graph.run(inputs)
         _check_finite(stage, seen, frame, "FP16", fix)
         for name, reference in in_fp32[frame].outputs.items():
-            error = _rms(seen.outputs[name].astype(np.float32) - reference)
-            limit = 1 if reference.dtype == np.uint8 else FP16_TOLERANCE * max(_rms(reference), _FAINT)
+            error = rms(seen.outputs[name].astype(np.float32) - reference)
+            limit = 1 if reference.dtype == np.uint8 else FP16_TOLERANCE * max(rms(reference), _FAINT)
             if error <= limit:
                 continue
             if not error <= _UNREST * unrest_on(frame).get(name, 0):
@@ -147,10 +148,6 @@ def _check_finite(stage: StageRecipe, seen: Observation, frame: str, precision: 
                 f"In {precision}, the stage {stage.name!r} overflows or divides by zero at {name!r} "
                 f"on a {frame} frame. {fix}"
             )
-
-
-def _rms(values: np.ndarray) -> float:
-    return math.sqrt(np.mean(np.square(values), dtype=np.float64))
 
 
 def _symbols(stage: StageRecipe, inputs: Tensors, frame: np.ndarray) -> dict[str, int]:

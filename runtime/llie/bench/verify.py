@@ -122,10 +122,10 @@ def _compare(engine: Engine, size: Size, verdict: Verdict) -> None:
         for name, (picture, calls) in results.items():
             check(PICTURE).add(f"The {name} frame", picture, cases[name](reference))
             for call in calls:
+                graphs = loaded.bundle.manifest.stages[call.stage].graphs
+                in_fp32 = engine.backend == "cpu" or graphs.get("fp32") == loaded.bundle.graph(call.stage, "fp16")
                 for output, expected in reference.backend.run(call.stage, call.inputs).items():
                     what = f"On the {name} frame, {output}"
-                    graphs = loaded.bundle.manifest.stages[call.stage].graphs
-                    in_fp32 = engine.backend == "cpu" or graphs.get("fp32") == loaded.bundle.graph(call.stage, "fp16")
                     strictness = FP32_STRICTNESS if in_fp32 and expected.dtype != np.uint8 else 1
                     check(call.stage).add(what, call.outputs[output], finite(expected, call.stage), strictness)
 

@@ -61,7 +61,7 @@ def latency_command(
 ) -> None:
     """Time enhancer(image), from 8-bit pixels to 8-bit pixels. The engines take turns, call by call."""
     chosen = engines.choose(paths, backends, threads)
-    parsed = list(dict.fromkeys(map(shell.parse_size, sizes or ["600x400"])))
+    parsed = shell.parse_sizes(sizes or ["600x400"])
     format = plot.format_of(plot_to) if plot_to else ""
     if tolerance is not None and not saved:
         raise llie.SettingError("--tolerance is how far a run may fall behind a --baseline. Give both.")
@@ -130,7 +130,7 @@ def verify_command(
 ) -> None:
     """Check the installation, build the plans, and compare each stage and the final picture with FP32 ONNX."""
     chosen = engines.choose(paths, backends, threads)
-    parsed = list(dict.fromkeys(map(shell.parse_size, sizes or [])))
+    parsed = shell.parse_sizes(sizes or [])
     here = machine.describe()
     faults = list(installation.faults(here))
     with shell.progress("Comparing", len(chosen) * len(parsed or verify.SIZES)) as advance:

@@ -1,6 +1,7 @@
 """The frame of the commands that are built on Typer: the app, common options, and the console."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
@@ -9,7 +10,18 @@ import llie
 from llie.cli.console import BACKEND_HELP, THREADS_HELP, VERSION, execute, notice, printable, progress
 from llie.limits import MAX_PIXELS
 
-__all__ = ["BackendName", "Threads", "Version", "execute", "new_app", "notice", "parse_size", "printable", "progress"]
+__all__ = [
+    "BackendName",
+    "Threads",
+    "Version",
+    "execute",
+    "new_app",
+    "notice",
+    "parse_size",
+    "parse_sizes",
+    "printable",
+    "progress",
+]
 
 
 def _version(asked: bool) -> None:
@@ -30,6 +42,11 @@ def parse_size(text: str) -> tuple[int, int]:
         limit = MAX_PIXELS // 10**6
         raise llie.SettingError(f"The size {text!r} is not allowed. Give one like 1920x1080, up to {limit} megapixels.")
     return int(match[1]), int(match[2])
+
+
+def parse_sizes(texts: Iterable[str]) -> list[tuple[int, int]]:
+    """Each size once."""
+    return list(dict.fromkeys(map(parse_size, texts)))
 
 
 def new_app() -> typer.Typer:
