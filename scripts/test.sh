@@ -6,4 +6,6 @@ cd "$(dirname "$0")/.."
 scripts/install-dev.sh
 # Otherwise each process's idle PyTorch threads spin on the cores that the other needs.
 export OMP_WAIT_POLICY=PASSIVE
+# The install compiles nothing, so with this set, each process that a test starts would compile its imports anew.
+unset PYTHONDONTWRITEBYTECODE
 exec .venv/bin/python -m pytest -n 2 "$@"

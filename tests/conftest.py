@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import signal
@@ -17,6 +18,13 @@ def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LLIE_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _short_collections():
+    """Each full collection, of which an export makes several, would walk through all that earlier files imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
