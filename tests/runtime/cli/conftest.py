@@ -1,7 +1,6 @@
 import pytest
 
 import graphs
-from llie.cli.run import main
 
 
 @pytest.fixture(scope="session")
@@ -10,13 +9,5 @@ def doubling(tmp_path_factory):
 
 
 @pytest.fixture
-def run(command, doubling, tmp_path, monkeypatch):
-    """llie-run in an empty folder, with a model that doubles. Returns the exit status and standard error."""
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments):
-        status, out, err = command(main, "--engine", doubling, "--backend", "cpu", *arguments)
-        assert out == ""
-        return status, err
-
-    return call
+def model_options(doubling):
+    return "--engine", doubling

@@ -1,7 +1,6 @@
 import pytest
 
 import graphs
-from llie.cli.run import main
 
 
 @pytest.fixture(scope="session")
@@ -10,7 +9,5 @@ def identity(tmp_path_factory):
 
 
 @pytest.fixture
-def run(command, identity, tmp_path, monkeypatch):
-    """llie-run in an empty folder, with a model that changes nothing. Returns the exit status and standard error."""
-    monkeypatch.chdir(tmp_path)
-    return lambda *arguments: command(main, "--engine", identity, "--backend", "cpu", "--threads", 1, *arguments)[::2]
+def model_options(identity):
+    return "--engine", identity, "--threads", 1
