@@ -9,7 +9,7 @@ from llie.errors import InputError
 from llie.media import photos
 from llie.media.files import Readers, atomic
 from llie.media.limits import DEFAULT_RATE
-from llie.media.photos import Photo
+from llie.media.photos import Photo, curves
 from llie.media.video import formats
 from llie.media.video.base import Look, Output, Picture, Source, TrackPacket
 from llie.media.video.destinations import Destination
@@ -50,6 +50,7 @@ def _numbered(job: Job, read: deque[tuple[Photo, Photo]]) -> Source:
             if formats.find(job.format or ""):
                 if photo.size != first_size:
                     raise InputError(f"{frame.source} differs in size from the frame before. Give frames of one size.")
+                photo = curves.with_srgb_primaries(photo)
                 for notice in photo.notices:
                     source.tell(notice.removeprefix(f"{frame.source}: "))
                 if photo.transparent:

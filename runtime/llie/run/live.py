@@ -98,14 +98,18 @@ def _container(job: LiveJob) -> Container:
             )
         if formats.BY_SCHEME[scheme] is not formats.TS or not job.format:
             return formats.BY_SCHEME[scheme]
-    if job.format or formats.is_stream(job.target):
-        return formats.of_suffix(job.format or "ts")
+    wanted = formats.of_suffix(job.format) if job.format else None
+    if formats.is_stream(job.target):
+        return wanted or formats.TS
     path = Path(job.target)
-    if job.target.endswith(("/", os.sep)) or path.is_dir() or not path.suffix:
+    if job.target.endswith(("/", os.sep)) or path.is_dir() or not (path.suffix or wanted):
         if not job.segment:
             raise SettingError(f"{job.target} is a folder. Give -o the name of a clip, or add --segment.")
-        return formats.MP4
-    return formats.of_suffix(path.suffix)
+        return wanted or formats.MP4
+    named = formats.find(path.suffix)
+    if wanted and named and wanted is not named:
+        raise SettingError(f"{job.target} is a {named.name} name, and --format is {job.format}. Give only one.")
+    return wanted or formats.of_suffix(path.suffix)
 
 
 def _pacer(source: Source) -> Callable[[Picture], None]:

@@ -26,6 +26,8 @@ _SAME = 1.5 * _LEVEL
 _FAR = 40 * _LEVEL
 """A curve this far from sRGB's, as a linear one is, leaves too few of 8 bits for the shadows."""
 _KNOTS = np.arange(0, WHITE + 1, 15, dtype=np.uint16)
+_PATCHES = np.array([[[192, 64, 64], [64, 192, 64], [64, 64, 192]]], np.uint8)
+"""Duller than the primaries, which sRGB would clip to its own."""
 _PROFILE_CODES = re.compile(rb"cicp\0\0\0\0(.)(.)", re.DOTALL)
 
 
@@ -73,6 +75,17 @@ def without_hdr(photo: Photo) -> Photo:
             mapped = _in_srgb(photo, functools.partial(colour.to_srgb, primaries=primaries, transfer=transfer))
             return mapped.noting(f"its HDR ({colour.HDR[transfer]}) is tone-mapped to SDR.")
     return photo
+
+
+def with_srgb_primaries(photo: Photo) -> Photo:
+    """For a clip, which holds no profile. A photo in P3, Adobe RGB or other wide primaries becomes sRGB."""
+    if photo.icc and not photo.grey and _has_other_primaries(photo.icc):
+        convert = functools.partial(_through_profile, photo.icc)
+    elif not photo.icc and photo.cicp and photo.cicp[0] in colour.WIDE_PRIMARIES:
+        convert = functools.partial(colour.to_srgb, primaries=photo.cicp[0], transfer=photo.cicp[1])
+    else:
+        return photo
+    return _in_srgb(photo, convert).noting("colours are converted to sRGB's.")
 
 
 def can_show(format: Format, photo: Photo) -> bool:
@@ -133,6 +146,14 @@ def _through_profile(icc: bytes, pixels: np.ndarray) -> np.ndarray:
 
 def _departure(table: np.ndarray) -> int:
     return int(np.abs(table - np.arange(WHITE + 1)).max())
+
+
+@functools.lru_cache(maxsize=8)
+def _has_other_primaries(icc: bytes) -> bool:
+    """Whether the profile does more to colours than its curve does."""
+    table = _profile_curve(icc, False)
+    by_curve = _PATCHES * np.uint16(_LEVEL) if table is None else _looked_up(table, _PATCHES)
+    return bool(np.abs(_through_profile(icc, _PATCHES).astype(int) - by_curve).max() > _SAME)
 
 
 @functools.lru_cache(maxsize=8)

@@ -11,12 +11,14 @@ from unittest import mock
 import av
 import numpy as np
 import pytest
+import pyvips
 from PIL import Image, PngImagePlugin
 
 from clips import names, numbered, read, write
+from llie.media import photos
 from llie.media.video.base import Picture, Source
 from llie.run.relay import relay
-from pictures import load, save
+from pictures import load, profile, save
 
 
 def noisy(count=40):
@@ -158,6 +160,22 @@ def test_8_bit_frames_with_another_curve_make_an_8_bit_clip(run):
         Image.fromarray(frame).save(f"set/{index}.png", pnginfo=linear)
     assert run("set", "--frames", "-o", "a.mp4")[0] == 0
     assert read("a.mp4").frames[0].format.name == "yuv420p"
+
+
+@pytest.mark.parametrize(
+    ("name", "colours", "shown"),
+    [
+        ("0.png", {"icc": pyvips.Image.profile_load("p3")}, (173, 74, 53)),
+        ("0.heic", {"cicp": (12, 13)}, (172, 74, 53)),
+        ("0.png", {"icc": profile()}, (160, 80, 60)),
+    ],
+    ids=["P3 profile", "P3 codes", "sRGB"],
+)
+def test_frames_in_wide_primaries_keep_their_colours_in_a_clip(run, name, colours, shown):
+    photos.write(Path("set", name), photos.Photo(np.full((48, 64, 3), (160, 80, 60), np.uint8), **colours))
+    status, message = run("set", "--frames", "-o", "a.mp4")
+    assert status == 0 and ("converted to sRGB" in message) == (shown[0] != 160)
+    assert read("a.mp4").frames[0].to_ndarray(format="rgb24")[24, 32].tolist() == pytest.approx(shown, abs=3)
 
 
 def test_frames_of_two_sizes_make_no_clip(run, sequence):

@@ -112,6 +112,13 @@ def test_a_bad_destination_is_found_before_the_camera_is_asked(run, target):
     assert names() == ["file", "folder.mp4"] and not names("folder.mp4")
 
 
+@pytest.mark.parametrize("options", [[], ["--segment", 5]])
+def test_a_name_and_a_format_that_disagree_are_refused(run, options):
+    with Web({}) as web:
+        status, message = run(web.url, "-o", "a.mp4", "--format", "mkv", *options)
+    assert status == 2 and "MP4 name, and --format is mkv" in message and not web.asked and not names()
+
+
 def test_an_old_recording_stays_if_the_camera_gives_nothing(run):
     Path("a.mp4").write_text("old")
     with Web({}) as web:
