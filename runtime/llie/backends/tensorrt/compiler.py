@@ -12,7 +12,7 @@ from llie.backends.tensorrt.plans import Plan, Target, cache
 from llie.backends.tensorrt.profiles import Profile
 from llie.bundle import Bundle
 from llie.bundle.manifest import Stage
-from llie.errors import BackendError, one_line
+from llie.errors import BackendError, OutOfMemoryError, one_line
 from llie.media.files import atomic
 
 
@@ -36,8 +36,19 @@ def compile_stage(
         spec = bundle.manifest.stages[stage]
         child_process.isolated(doing, _compile, target, source, spec, profile, dict(usual), timings, partial)
         return Plan.publish(partial, stage, target, graph, profile)
+    except OutOfMemoryError as error:
+        if _is_turing(target) and profiles.is_dynamic(profile) and turing.COMPILER_FAULT.search(str(error)):
+            raise BackendError(
+                f"TensorRT-RTX's compiler fails on {stage} for a range of sizes on SM {turing.SM}. "
+                "Build a plan for each size that you use, with llie-build --size WxH."
+            ) from error
+        raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _is_turing(target: Target) -> bool:
+    return target.library.rtx and target.sm == turing.SM
 
 
 def _compile(
@@ -48,7 +59,7 @@ def _compile(
         CudaCalls(library)("cudaSetDevice", target.index)
     builder = library.trt.Builder(library.logger)
     network, _parser = _parse(library, builder, source, stage)  # The parser owns the weights.
-    if library.rtx and target.sm == turing.SM:
+    if _is_turing(target):
         turing.replace_products(library.trt, network)
     config = _configure(target, stage, profile, usual, timings)(builder, network)
     if library.rtx:

@@ -3,10 +3,13 @@
 This works on the parsed network, so it serves every bundle and anyone's .onnx file, and costs other GPUs nothing.
 """
 
+import re
 import string
 from typing import Any
 
 SM = 75
+COMPILER_FAULT = re.compile("Myelin.*std::bad_alloc In compileGraph")
+"""What TensorRT-RTX 1.7 says of DP3DF for a range of sizes. It reads as a want of memory, however much is free."""
 
 
 def replace_products(trt: Any, network: Any) -> None:

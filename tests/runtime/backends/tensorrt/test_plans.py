@@ -9,8 +9,10 @@ from numpy.testing import assert_array_equal
 
 import llie
 import toy_bundle
+from llie.backends import child_process
+from llie.backends.base import failure
 from llie.backends.comparison import disagreement
-from llie.backends.tensorrt import plans
+from llie.backends.tensorrt import plans, turing
 from llie.backends.tensorrt.plans import Plan
 from llie.run.build import build_bundle
 from standin import simulated
@@ -88,6 +90,21 @@ def test_a_full_gpu_costs_no_plan(rig, bundle):
     encode(backend, picture())
     backend.close()
     assert (rig.plans(), rig.count("Building")) == (kept, 1)
+
+
+@rtx_only
+@pytest.mark.parametrize(
+    ("sm", "size", "advice"), [(86, None, "--size WxH"), (86, (32, 24), "Memory ran out"), (89, None, "Memory ran out")]
+)
+def test_the_compilers_fault_on_sm_75_is_not_called_a_want_of_memory(rig, bundle, monkeypatch, sm, size, advice):
+    def fail(*_):
+        raise failure(said, RuntimeError(said), "")
+
+    said = "Error Code 1: Myelin (Unexpected exception std::bad_alloc In compileGraph at codeGenerator.cpp:2012)"
+    monkeypatch.setattr(turing, "SM", 86)  # The stand-in has no target for 75.
+    monkeypatch.setattr(child_process, "isolated", fail)
+    with pytest.raises(llie.BackendError, match=advice):
+        build_bundle(bundle, "rtx", size, sm)
 
 
 @simulated_only
