@@ -56,8 +56,10 @@ class Framed(nn.Module):
         blocks = torch.sym_max(least // multiple, (length + multiple - 1) // multiple)
         padded = least if least == greatest else blocks * multiple
         period = (torch.full((), length) * 2 - 2).clamp(min=1)
-        position = torch.arange(padded) % period
-        return planes.index_select(axis, torch.minimum(position, period - position))
+        # Only the widest margin that any size needs is gathered, since a CPU gathers columns one value at a time.
+        position = (torch.arange(max(least, multiple)) + length) % period
+        margin = planes.index_select(axis, torch.minimum(position, period - position))
+        return torch.cat([planes, margin], axis).narrow(axis, 0, padded)
 
 
 def recipe(network: ImageNetwork, wanted: Wanted) -> Recipe:

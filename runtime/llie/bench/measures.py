@@ -1,5 +1,6 @@
 """Measures of a picture that need no reference, in levels of 0..255. Images are H×W×3 RGB uint8."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,8 +26,7 @@ class Backlit(NamedTuple):
 def cells(image: np.ndarray, count: int = CELLS) -> np.ndarray:
     """The image reduced by area to count×count×3 floats, in which noise has averaged out."""
     rows, columns = (_area_weights(side, count) for side in image.shape[:2])
-    planes = [rows @ image[..., channel].astype(np.float32) @ columns.T for channel in range(3)]
-    return np.stack(planes, axis=2)
+    return np.stack([columns @ _mean_of_rows(image, weights) for weights in rows])
 
 
 def level(result_cells: np.ndarray) -> float:
@@ -67,7 +67,7 @@ def noise(result: np.ndarray, dark: np.ndarray) -> float | None:
     roughness = []
     for top in range(0, len(dark) - _NOISE_BLOCK + 1, _NOISE_BLOCK):
         before, after = (_blocks(image[top : top + _NOISE_BLOCK]) for image in (dark, result))
-        varied = (before != before[..., :1]).any(axis=(1, 2))
+        varied = (before[:, 3:] != before[:, :-3]).any(axis=1)  # Each pixel against the one before it.
         roughness.extend(_distance_from_plane(after[varied]).tolist())
     return float(np.percentile(roughness, 25)) if roughness else None
 
@@ -86,11 +86,19 @@ def flicker(brightness_maps: Sequence[np.ndarray]) -> float:
     return float(np.abs(steps).mean())
 
 
+@functools.lru_cache(maxsize=8)
 def _area_weights(pixels: int, count: int) -> np.ndarray:
     """count×pixels: the share that each pixel has in each cell."""
     edges = np.linspace(0, pixels, count + 1)[:, None]
     before_edge = np.clip(edges - np.arange(pixels), 0, 1)
     return (np.diff(before_edge, axis=0) * count / pixels).astype(np.float32)
+
+
+def _mean_of_rows(image: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """W×3. Only the band of rows that have a weight is read."""
+    first, last = np.flatnonzero(weights)[[0, -1]]
+    band = slice(first, last + 1)
+    return np.tensordot(weights[band], image[band].astype(np.float32), axes=1)
 
 
 def _brightest_channel(image: np.ndarray) -> np.ndarray:
@@ -99,16 +107,17 @@ def _brightest_channel(image: np.ndarray) -> np.ndarray:
 
 
 def _blocks(strip: np.ndarray) -> np.ndarray:
-    """A strip one block high, as blocks×3×pixels."""
+    """A strip one block high, as blocks×values, with each pixel's three channels side by side."""
     count = strip.shape[1] // _NOISE_BLOCK
-    whole = strip[:, : count * _NOISE_BLOCK].reshape(_NOISE_BLOCK, count, _NOISE_BLOCK, 3)
-    return whole.transpose(1, 3, 0, 2).reshape(count, 3, _NOISE_BLOCK**2)
+    whole = strip[:, : count * _NOISE_BLOCK].reshape(_NOISE_BLOCK, count, 3 * _NOISE_BLOCK)
+    return whole.swapaxes(0, 1).reshape(count, 3 * _NOISE_BLOCK**2)
 
 
 def _plane_basis() -> np.ndarray:
-    """pixels×3, orthonormal: a constant and the two slopes of a block."""
+    """values×9, orthonormal: a constant and the two slopes of a block, for each channel."""
     down, across = np.indices((_NOISE_BLOCK, _NOISE_BLOCK)).reshape(2, -1)
-    return np.linalg.qr(np.stack([np.ones_like(down), down, across], axis=1))[0].astype(np.float32)
+    of_one_channel, _ = np.linalg.qr(np.stack([np.ones_like(down), down, across], axis=1))
+    return np.kron(of_one_channel, np.eye(3)).astype(np.float32)
 
 
 _PLANES = _plane_basis()
@@ -117,4 +126,4 @@ _PLANES = _plane_basis()
 def _distance_from_plane(blocks: np.ndarray) -> np.ndarray:
     values = blocks.astype(np.float32)
     residual = values - values @ _PLANES @ _PLANES.T
-    return np.sqrt(np.square(residual).mean(axis=(1, 2)))
+    return np.sqrt(np.einsum("bv,bv->b", residual, residual) / residual.shape[1])

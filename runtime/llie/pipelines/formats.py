@@ -138,7 +138,7 @@ class PixelFormat:
             return self._yuv_to_rgb(frame, places)
         if places is not None:
             frame = _take(frame, places)
-        rgb = np.dstack([frame] * 3) if self.name == "grey" else frame[..., self._colours]
+        rgb = frame if self.name == "rgb" else np.dstack(self._colour_planes(frame))
         white = self.white(frame.dtype)
         return rgb if white == RGB.white(frame.dtype) else np.divide(rgb, white, dtype=np.float32)
 
@@ -149,13 +149,17 @@ class PixelFormat:
         matrix = (matrix / RGB.white(rgb.dtype)).astype(np.float32)
         if self.is_yuv:
             y, u, v = self.planes(result)
-            colour = _block_means(rgb, *self.chroma_block)
-            for plane, source, weights, offset in zip((y, u, v), (rgb, colour, colour), matrix, offsets, strict=True):
-                self._store(plane, source @ weights + np.float32(offset))
+            self._store(y, rgb @ matrix[0] + np.float32(offsets[0]))
+            down, across = self.chroma_block
+            blocks = _summed_rows(rgb, down).reshape(*u.shape, 3 * across)
+            for plane, weights, offset in zip((u, v), matrix[1:], offsets[1:], strict=True):
+                mean_of_block = np.tile(weights, across) / np.float32(down * across)
+                self._store(plane, blocks @ mean_of_block + np.float32(offset))
         elif self.name == "grey":
             self._store(result, rgb @ matrix[0])
         elif RGB.white(rgb.dtype) == self.white(like.dtype):
-            result[..., self._colours] = rgb
+            for colour, plane in enumerate(self._colour_planes(result)):
+                plane[:] = rgb[..., colour]
         else:
             self._store(result[..., :3], rgb @ matrix.T)
         if self.has_alpha:
@@ -166,6 +170,10 @@ class PixelFormat:
     def _colours(self) -> slice:
         """Picks red, green and blue from the channels."""
         return slice(2, None, -1) if self.name in ("bgr", "bgra") else slice(0, 3)
+
+    def _colour_planes(self, frame: np.ndarray) -> list[np.ndarray]:
+        """Views of red, green and blue. numpy copies these much faster than it copies a pixel at a time."""
+        return [frame] * 3 if self.name == "grey" else list(frame.transpose(2, 0, 1)[self._colours])
 
     def _yuv_to_rgb(self, frame: np.ndarray, places: Places | None) -> np.ndarray:
         y, u, v = self.planes(frame)
@@ -223,8 +231,6 @@ def _take(plane: np.ndarray, places: Places) -> np.ndarray:
     return plane[rows].take(columns, axis=1)
 
 
-def _block_means(rgb: np.ndarray, down: int, across: int) -> np.ndarray:
-    total = np.zeros(rgb[::down, ::across].shape, np.float32)
-    for row, column in np.ndindex(down, across):
-        total += rgb[row::down, column::across]
-    return total / np.float32(down * across)
+def _summed_rows(rgb: np.ndarray, count: int) -> np.ndarray:
+    """The float32 sum of each `count` rows."""
+    return rgb.reshape(len(rgb) // count, count, -1).sum(axis=1, dtype=np.float32)

@@ -45,6 +45,7 @@ class OneGraph(Pipeline[S]):
         self.stage = bundle.manifest.stages[self.stage_name]
         if not self.stage.inputs or not self.stage.outputs:
             raise BundleError(f"The stage {self.stage_name!r} in {bundle.folder} lacks its tensors. Export it again.")
+        self.keeps_time = bundle.manifest.frames == 1  # Nothing is smoothed, so only a window has a use for cuts.
         self._told_of_tiles = False
 
     @abstractmethod

@@ -25,7 +25,6 @@ class StandaloneSettings(TileSettings, frozen=True):
 
 class Standalone(OneGraph[StandaloneSettings]):
     schema = StandaloneSettings
-    keeps_time = True
 
     def __init__(self, bundle: Bundle, backend: Backend) -> None:
         super().__init__(bundle, backend)
