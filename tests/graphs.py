@@ -65,6 +65,18 @@ KINDS = {
         {"values": "bytes"},
     ),
     "result_in_bytes": (f"{_PLANAR} <float k = {{1020}}> {{ y = Mul(x, k) }}", {"values": "bytes"}),
+    "clipped_result_in_bytes": (
+        f"{_PLANAR} <float k = {{1020}}, float white = {{255}}> {{ t = Mul(x, k) y = Min(t, white) }}",
+        {"values": "bytes"},
+    ),
+    "clipped_signed_result": (
+        f"{_PLANAR} <float k = {{8}}, float one = {{1}}> {{ t = Mul(x, k) r = Relu(t) y = Sub(r, one) }}",
+        {"values": "signed"},
+    ),
+    "signed_result_of_a_root": (
+        f"{_PLANAR} <float k = {{8}}, float one = {{1}}> {{ r = Sqrt(x) s = Mul(r, r) t = Mul(s, k) y = Sub(t, one) }}",
+        {"values": "signed"},
+    ),
     "two_pictures": (
         "(float[1,3,h,w] x) => (float[1,3,h,w] light, float[1,3,h,w] y) { light = Add(x, x) y = Add(light, light) }",
         {"result": "y"},

@@ -73,6 +73,8 @@ def export_standalone(
     wanted = standalone.Wanted(pixel_format, size, batch, stream, _checked(precision), tuple(inputs), controls)
     make = models.find_standalone(model) if isinstance(model, str) and not models.is_file(model) else None
     _check_options(model, given, _parameters(make or Options))
+    if _is_same_file(model, Path(path)):
+        raise SettingError(f"{path} is the model, and inputs are never overwritten. Give --standalone another name.")
     standalone.check_destination(Path(path), overwrite)
     if make:
         recipe = make(wanted, **given)
@@ -96,6 +98,10 @@ def _users(model: Model, given: Mapping[str, Any]) -> ImageNetwork | Recipe:
         raise SettingError(f"{model!r} is not a model. Give a name, FILE.py:NAME, an .onnx file or a torch.nn.Module.")
     path, name = models.split(os.fspath(model))
     return describe(_name(model), path if name is None else (path, name), Options(**given))
+
+
+def _is_same_file(model: Model, path: Path) -> bool:
+    return isinstance(model, str | os.PathLike) and Path(model).exists() and path.exists() and path.samefile(model)
 
 
 def _name(model: Model) -> str:

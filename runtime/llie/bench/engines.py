@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from llie.bench import classic
+from llie.bundle.locate import is_graph
 from llie.errors import SettingError
 from llie.run.model import Loader, Model
 
@@ -45,10 +46,6 @@ def choose(
         options = graph_options if graph_options and is_graph(path) else {}
         loaders += [Loader(path, backend, threads, options) for backend in backends or ["auto"]]
     return list(dict.fromkeys(loaders))
-
-
-def is_graph(path: str) -> bool:
-    return path.lower().endswith(".onnx")
 
 
 @contextlib.contextmanager

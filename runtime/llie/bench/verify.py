@@ -3,8 +3,9 @@
 import contextlib
 import dataclasses
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -89,27 +90,31 @@ def verify(loader: Loader, sizes: Sequence[Size], machine: Machine, advance: Cal
     return verdict
 
 
-def _cases(size: Size) -> dict[str, Case]:
+def _cases(size: Size, options: Mapping[str, Any]) -> dict[str, Case]:
     """The dark frame comes first, since a new plan is compared on the first frame that it meets."""
     dark = trial_frames.dark(size)
     stills = {**trial_frames.extremes(size), "float": to_unit(dark)}
-    cases: dict[str, Case] = {name: operator.methodcaller("__call__", image) for name, image in stills.items()}
+    cases: dict[str, Case] = {
+        name: operator.methodcaller("__call__", image, **options) for name, image in stills.items()
+    }
     pan = [np.roll(trial_frames.dark(size, step), 2 * step, (0, 1)) for step in range(3)]
-    cases["streamed"] = lambda enhancer: list(enhancer.stream(pan))[-1]
+    cases["streamed"] = lambda enhancer: list(enhancer.stream(pan, **options))[-1]
     if size[0] % 2 == size[1] % 2 == 0:
         nv12 = PixelFormat("nv12")
         frames = [nv12.from_rgb(to_unit(frame), np.zeros(nv12.shape(*size[::-1]), np.uint8)) for frame in pan]
-        cases["NV12"] = lambda enhancer: enhancer(frames[0], format=nv12)
-        cases["streamed NV12"] = lambda enhancer: list(enhancer.stream(frames, format=nv12))[-1]
+        cases["NV12"] = lambda enhancer: enhancer(frames[0], format=nv12, **options)
+        cases["streamed NV12"] = lambda enhancer: list(enhancer.stream(frames, format=nv12, **options))[-1]
     return cases
 
 
-def _record(loaded: Enhancer, size: Size, verdict: Verdict) -> dict[str, tuple[np.ndarray, list[Call]]]:
+def _record(
+    loaded: Enhancer, cases: Mapping[str, Case], size: Size, verdict: Verdict
+) -> dict[str, tuple[np.ndarray, list[Call]]]:
     """Each case's picture, and the calls of stages that made it."""
     recorder = Recorder(loaded.backend)
     enhancer = Enhancer(loaded.bundle, recorder)
     results = {}
-    for name, case in _cases(size).items():
+    for name, case in cases.items():
         recorder.calls = []
         with _noting(verdict, f"At {size[0]}x{size[1]}: "):
             results[name] = case(enhancer), recorder.calls
@@ -118,7 +123,8 @@ def _record(loaded: Enhancer, size: Size, verdict: Verdict) -> dict[str, tuple[n
 
 def _compare_with_stored(loader: Loader, size: Size, verdict: Verdict) -> None:
     with loader.enhancer() as loaded:
-        used = dict.fromkeys(call.stage for _, calls in _record(loaded, size, verdict).values() for call in calls)
+        results = _record(loaded, _cases(size, loader.options), size, verdict)
+        used = dict.fromkeys(call.stage for _, calls in results.values() for call in calls)
         for stage in used:
             if all(check.part != stage for check in verdict.checks):
                 verdict.checks.append(_stored_check(loaded.bundle, loaded.backend, stage))
@@ -140,9 +146,10 @@ def _compare(loader: Loader, size: Size, verdict: Verdict) -> None:
     """The backend runs first and is then closed, since a Jetson may not hold both sides."""
     from llie.bench.reference import Unoptimised  # Imports ONNX Runtime, which may abort.
 
+    cases = _cases(size, loader.options)
     with loader.enhancer() as loaded:
-        results = _record(loaded, size, verdict)
-    cases, backend = _cases(size), loaded.backend
+        results = _record(loaded, cases, size, verdict)
+    backend = loaded.backend
     checks: dict[str, Check] = {}
 
     def check(part: str) -> Check:

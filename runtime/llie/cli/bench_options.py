@@ -9,11 +9,11 @@ from typing import Annotated, Any
 import typer
 
 import llie
-from llie.bench import engines
+from llie.bundle.locate import is_graph
 from llie.cli import shell
 from llie.cli.console import BACKEND_HELP, ENGINE_HELP
 from llie.cli.model_options import MODEL_OPTIONS
-from llie.media.files import atomic
+from llie.media.files import ANYONE, Readers, atomic
 
 DATA_HELP = "A folder with low/ and high/, paired by name."
 
@@ -35,13 +35,13 @@ Feed = Annotated[
 def graph_options(paths: list[str] | None, **options: Any) -> dict[str, Any]:
     """Those of --values, --result and --feed that were given."""
     given = {name: value for name, value in options.items() if value}
-    if given and not any(map(engines.is_graph, paths or [])):
+    if given and not any(map(is_graph, paths or [])):
         raise llie.SettingError(f"--{next(iter(given))} is for an --engine that is an .onnx file. Name one.")
     return given
 
 
 @contextlib.contextmanager
-def output(path: Path | None, overwrite: bool) -> Iterator[Path | None]:
+def output(path: Path | None, overwrite: bool, readers: Readers = ANYONE) -> Iterator[Path | None]:
     """The file to write in place of `path`. One that cannot be written is refused before the work starts."""
     if path is None:
         yield None
@@ -50,7 +50,7 @@ def output(path: Path | None, overwrite: bool) -> Iterator[Path | None]:
         raise llie.InputError(f"{path} exists. Give another name, or add --overwrite to replace a file.")
     with contextlib.ExitStack() as stack:
         try:
-            partial = stack.enter_context(atomic(path, overwrite=overwrite))
+            partial = stack.enter_context(atomic(path, overwrite=overwrite, readers=readers))
         except OSError as error:
             raise llie.InputError(f"Cannot write {path}: {error.strerror}. Give another name.") from error
         yield partial

@@ -13,6 +13,7 @@ from llie.bench.report import Report
 from llie.cli import shell
 from llie.cli.bench_options import Backends, Feed, Json, Overwrite, Result, Values, graph_options, output
 from llie.cli.console import ENGINE_HELP
+from llie.media.files import Readers
 
 DATA_HELP = "Dark photos and clips, or a folder with low/ and high/, paired by name. Repeat it for several."
 ENGINES_HELP = f"Repeat it to compare. gamma and clahe are built in. {ENGINE_HELP}"
@@ -77,7 +78,12 @@ def quality_command(
     )
     before = [engines.INPUT] if detector or not has_references else []
     report = Report(has_input_row=bool(before), class_names=detector.names if detector else {})
-    with output(html, overwrite) as partial, engines.contenders(paths, backends, threads, options) as contenders:
+    # The page holds the pictures, so it is no more readable than they are.
+    readers = Readers.of(path for sample in found for files in sample.files for path in files if path.exists())
+    with (
+        output(html, overwrite, readers) as partial,
+        engines.contenders(paths, backends, threads, options) as contenders,
+    ):
         with shell.progress("Scoring", len(found)) as advance:
 
             def seen(sample: samples.Sample, shown: list[quality.Shown]) -> None:

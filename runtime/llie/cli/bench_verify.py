@@ -9,7 +9,7 @@ import typer
 
 from llie.bench import engines, installation, machine, tables, verify
 from llie.cli import shell
-from llie.cli.bench_options import Backends, Json, Paths
+from llie.cli.bench_options import Backends, Feed, Json, Paths, Result, Values, graph_options
 from llie.errors import printable
 
 
@@ -19,11 +19,14 @@ def verify_command(
     sizes: Annotated[
         list[str] | None, typer.Option("--size", metavar="WxH", help="Repeat it for several. [three, up to 1280x720]")
     ] = None,
+    values: Values = None,
+    result: Result = None,
+    feed: Feed = None,
     threads: shell.Threads = None,
     json: Json = False,
 ) -> None:
     """Check the installation, build the plans, and compare each stage and the final picture with FP32 ONNX."""
-    chosen = engines.choose(paths, backends, threads)
+    chosen = engines.choose(paths, backends, threads, graph_options(paths, values=values, result=result, feed=feed))
     parsed = shell.parse_sizes(sizes or [])
     here = machine.describe()
     faults = list(installation.faults(here))

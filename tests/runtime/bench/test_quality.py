@@ -171,6 +171,12 @@ def test_the_page_holds_its_pictures_and_shows_names_as_text(bench, tmp_path):
     assert "--overwrite" in bench(*QUALITY, "--html", "report.html")[2]
 
 
+def test_the_page_of_private_footage_is_private(bench, tmp_path):
+    (tmp_path / "high/A.bmp").chmod(0o600)
+    assert bench(*QUALITY, "--html", "report.html")[0] == 0
+    assert (tmp_path / "report.html").stat().st_mode & 0o777 == 0o600
+
+
 def test_the_options_of_an_onnx_file_reach_only_such_engines(command, tmp_path):
     """The graph adds 30, which is a picture only in the range of bytes."""
     add = helper.make_node("Add", ["dark:0", "lift"], ["bright"])
@@ -184,3 +190,5 @@ def test_the_options_of_an_onnx_file_reach_only_such_engines(command, tmp_path):
     assert command(main, *quality, "--values", "bytes")[0] == 2
     timing = "latency", "--size", "32x32", "--runs", 1, "--stream"
     assert command(main, *timing, "--engine", path, "--values", "bytes")[0] == 0
+    verify = "verify", "--size", "32x32", "--backend", "cpu", "--engine", path
+    assert [command(main, *verify, *options)[0] for options in ([], ["--values", "bytes"])] == [1, 0]

@@ -1,5 +1,7 @@
 """Other people's .onnx files."""
 
+import json
+
 import numpy as np
 import onnx
 import onnxruntime as ort
@@ -9,11 +11,13 @@ from onnx import TensorProto, helper
 import graphs
 import llie
 from llie.bundle.locate import open_engine
+from llie.cli.bench import main as bench
 from llie.cli.run import main
 from llie.media import photos
 from llie.pipelines import trial_frames
 from llie.run.build import build_bundle
 from pictures import distance, noise, ramp, save
+from standin.rig import rigged
 
 DARK = trial_frames.dark((90, 70))
 
@@ -147,6 +151,18 @@ def test_a_plan_leads_back_to_its_file(tmp_path):
     source = graphs.times(tmp_path / "night.v2.onnx", 2)
     (plan,) = build_bundle(open_engine(source), "rtx", sm=89)
     assert open_engine(plan) == open_engine(source)
+
+
+def test_a_plan_runs_and_is_measured_with_its_files_options(tmp_path, monkeypatch, command):
+    source, _ = graphs.of_kind(tmp_path, "signed")
+    with rigged("simulated", monkeypatch, tmp_path / "cache") as rig:
+        (plan,) = build_bundle(open_engine(source), size=(90, 70))
+        photo = save(tmp_path / "a.png", DARK)
+        status, out, err = command(bench, "quality", "--data", photo, "--engine", plan, "--values", "signed", "--json")
+        assert (status, rig.count("Building")) == (0, 1), err
+    report = json.loads(out)
+    assert report["results"][0]["backend"] == rig.name
+    assert report["results"][0]["mean"]["level"] == pytest.approx(4 * report["input"]["mean"]["level"])
 
 
 def test_nan_is_an_error(tmp_path):

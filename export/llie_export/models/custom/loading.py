@@ -6,6 +6,7 @@ import logging
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 
 from torch import nn
 
@@ -22,16 +23,9 @@ def create(path: Path, name: str) -> nn.Module | Recipe:
     """NAME is a module or a recipe, or a class or function that gives one when called with no arguments."""
     if not path.is_file():
         raise InputError(f"There is no {path}. Give FILE.py:NAME, where NAME is a class or a function in that file.")
-    # As when the file is run, and from the working directory too: published code imports from its repository's root.
-    # The entries stay, since `forward` may import as well.
-    sys.path[:0] = [folder for folder in (str(path.resolve().parent), str(Path.cwd())) if folder not in sys.path[:2]]
-    spec = importlib.util.spec_from_file_location(f"llie_custom_{path.stem}", path.resolve())
-    assert spec and spec.loader
-    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
-    with users_code(f"Importing {path}"):
-        spec.loader.exec_module(module)
+    module = _imported(path)
     if not hasattr(module, name):
-        own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == spec.name]
+        own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
         fault = f"{path} has no {name!r}" if name else f"{path} needs a name after it, as in {path}:NAME"
         raise SettingError(f"{fault}. It defines {', '.join(own) or 'no class or function'}.")
     made = getattr(module, name)
@@ -41,6 +35,23 @@ def create(path: Path, name: str) -> nn.Module | Recipe:
     if not isinstance(made, nn.Module | Recipe):
         raise SettingError(f"{path}:{name} gives a {type(made).__name__}. Name one that gives a torch.nn.Module.")
     return made
+
+
+def _imported(path: Path) -> ModuleType:
+    """It may import from its own folder, from the working directory, and relative to its place below that."""
+    folder, root = path.resolve().parent, Path.cwd()
+    packages = folder.relative_to(root).parts if folder.is_relative_to(root) else ()
+    # In `from net.blocks import …`, net is the folder, which net/net.py would hide.
+    hides_package = bool(packages) and (folder / f"{packages[0]}.py").exists()
+    searched = [root] if hides_package else [folder, root]
+    # The entries stay, since `forward` may import as well.
+    sys.path[:0] = [str(each) for each in searched if str(each) not in sys.path[:2]]
+    spec = importlib.util.spec_from_file_location(".".join([*packages, f"llie_custom_{path.stem}"]), path.resolve())
+    assert spec and spec.loader
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    with users_code(f"Importing {path}"):
+        spec.loader.exec_module(module)
+    return module
 
 
 def fill(network: nn.Module, checkpoint: Path) -> None:

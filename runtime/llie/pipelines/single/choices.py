@@ -36,6 +36,8 @@ _DARK = 0.1
 _PLAUSIBLE = -0.1, 1.5
 """What an enhancer may make of the darkest parts of a picture, on average, where 1 is white."""
 _ABSURD = 16
+_TONES = 0.005, 0.95
+"""The median of an enhanced dark picture lies between these."""
 _SAMPLES = 64
 
 Ranges = tuple[Range, Range]
@@ -54,9 +56,19 @@ def candidate_ranges(values: str | None) -> list[Ranges]:
 
 
 def choose_ranges(model: str, values: str | None, image: np.ndarray, run: Callable[[Ranges], np.ndarray]) -> Ranges:
-    """The first meaning of `--values` under which `run` makes a plausible picture of a dark image, or the likelier."""
+    """The first meaning of `--values` under which `run` makes a picture of a dark image, or else the likelier."""
+
+    def makes_a_picture(ranges: Ranges) -> bool:
+        try:
+            result = run(ranges)
+        except NumericError:  # As when a network for 0..1 takes the root of a negative value.
+            return False
+        # A network that clips its own result stays in range whatever it is fed, but ends all white or all black.
+        least, most = _TONES
+        return is_plausible(image, result) and bool(least < np.median(result) < most)
+
     candidates = candidate_ranges(values)
-    chosen = next((ranges for ranges in candidates if is_plausible(image, run(ranges))), candidates[0])
+    chosen = next(filter(makes_a_picture, candidates), candidates[0])
     if chosen != candidates[0]:
         log.info("%s takes 0..1, and only its result is %s.", model, values)
     return chosen

@@ -54,6 +54,13 @@ def test_what_the_graph_cannot_tell_is_asked_for(tmp_path, command, kind, argume
     assert not (tmp_path / "bundle").exists()
 
 
+def test_a_standalone_file_never_replaces_the_graph_that_it_is_made_from(tmp_path, command):
+    path, _ = graphs.of_kind(tmp_path, "half")
+    before = path.read_bytes()
+    status, _, err = command(main, path, "--standalone", path, "--overwrite")
+    assert status == 2 and "never overwritten" in err and path.read_bytes() == before
+
+
 def test_an_operator_that_tensorrt_lacks_is_named_with_its_node(tmp_path):
     body = "[dither] r = RandomUniformLike<high=1e-9>(x) y = Add(x, r)"
     path = graphs.parsed(tmp_path / "m.onnx", f"(float[1,3,h,w] x) => (float[1,3,h,w] y) {{ {body} }}")

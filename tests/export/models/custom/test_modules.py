@@ -16,7 +16,7 @@ from llie.pipelines import trial_frames
 from llie.run.build import build_bundle
 from llie_export.cli.export import main
 from llie_export.graph import exporter
-from llie_export.models.custom import modules
+from llie_export.models.custom import loading, modules
 from llie_export.models.custom.options import Options
 from pictures import distance
 from standin.rig import Foreign, rigged
@@ -165,6 +165,14 @@ def test_a_refusal_names_the_cause_and_the_users_line(network, command, argument
     ended, _, err = command(main, *arguments)
     assert ended == status and re.search(message, err.splitlines()[-1]), err
     assert not Path("engines").exists()
+
+
+@pytest.mark.parametrize(("package", "layers"), [("relative", ".layers"), ("namesake", "namesake.layers")])
+def test_a_file_within_a_repository_imports_as_it_does_there(network, package, layers):
+    Path(package).mkdir()
+    Path(package, "layers.py").write_text(LAYERS)
+    (path := Path(package, f"{package}.py")).write_text(SOURCE.replace("my_layers", layers))
+    assert loading.create(path, "Net").state_dict().keys() == network.state_dict().keys()
 
 
 @pytest.mark.parametrize("stride", [1, 2, 16, 128])
