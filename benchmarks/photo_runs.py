@@ -90,12 +90,16 @@ def peak_mb(*arguments: object) -> float:
 
 
 def large(scratch: Path) -> None:
+    """The bound is scaled from the parts of a 12 MP photo, of which only the inference can use every core."""
+    parts = _parts(make_photo(scratch / "12.jpg", 4000, 3000), scratch / "part.jpg", runs=3)
+    allowed_per_megapixel = (parts["decode"] + parts["inference"] / cores() + parts["encode"]) / 12
     for width, height in ((6000, 4000), (12000, 8000), (20000, 12500)):
         source, started = make_photo(scratch / "large.jpg", width, height), time.perf_counter()
         peak, megapixels = peak_mb(source), width * height / 1e6
         seconds = time.perf_counter() - started
         print(
-            f"{megapixels:.0f} MP JPEG: {seconds:.1f} s, {1e3 * seconds / megapixels:.0f} ms per MP, peak {peak:.0f} MB"
+            f"{megapixels:.0f} MP JPEG: {seconds:.1f} s, {seconds / (allowed_per_megapixel * megapixels):.2f}× "
+            f"what its parts allow, peak {peak:.0f} MB"
         )
 
 

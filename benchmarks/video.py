@@ -1,6 +1,6 @@
 """A clip from file to file: how well its three parts overlap, what staying in YUV saves, and memory over time.
 
-python benchmarks/video.py [--only overlap memory]
+python benchmarks/video.py [--only overlap memory] [--size WxH] [--frames N]
 """
 
 import argparse
@@ -18,6 +18,7 @@ import cv2
 import numpy as np
 
 import llie
+from llie.cli.shell import parse_size
 from llie.media import photos
 from llie.media.limits import cores
 from llie.media.video import formats
@@ -31,7 +32,6 @@ from llie.run.relay import relay
 from photo_runs import peak_mb
 
 PHOTO = Path(__file__).parents[1] / "examples" / "dark.jpg"
-HD = 1280, 720
 I420 = PixelFormat("i420", matrix="bt709")
 
 
@@ -56,7 +56,7 @@ def write(path: Path, frames: Iterable[np.ndarray], yuv_bits: int | None = None)
     sink.finish()
 
 
-def overlap(enhancer: llie.Enhancer, folder: Path, count: int = 90) -> dict[str, float]:
+def overlap(enhancer: llie.Enhancer, folder: Path, size: tuple[int, int], count: int) -> dict[str, float]:
     """The parts allow no more than the slowest of them alone, nor than all of their CPU time over the cores."""
     wall, cpu = {}, {}
 
@@ -74,18 +74,19 @@ def overlap(enhancer: llie.Enhancer, folder: Path, count: int = 90) -> dict[str,
         source = open_file(clip, yuv=yuv)
         relay(source, Model(enhancer).stream, sink_for(source, folder / "whole.mp4"))
 
-    clip = folder / "hd.mp4"
-    write(clip, pan(HD, count))
+    clip = folder / "dark.mp4"
+    write(clip, pan(size, count))
     dark = timed("decode", decode)
     list(enhancer.stream(dark[:3], format=I420))
-    list(enhancer.stream(pan(HD, 3)))
+    list(enhancer.stream(pan(size, 3)))
     bright = timed("enhance", lambda: list(enhancer.stream(dark, format=I420)))
     timed("encode", lambda: write(folder / "parts.mp4", bright, yuv_bits=8))
-    allowed = max(*wall.values(), sum(cpu.values()) / cores())
+    cpu_of_parts = sum(cpu.values())
+    allowed = max(*wall.values(), cpu_of_parts / cores())
     timed("file", lambda: whole(yuv=True))
     timed("file_through_rgb", lambda: whole(yuv=False))
     rates = {f"{name}_fps": count / seconds for name, seconds in wall.items()}
-    return {**rates, "share_of_allowed": allowed / wall["file"]}
+    return {**rates, "share_of_allowed": allowed / wall["file"], "cpu_over_parts": cpu["file"] / cpu_of_parts}
 
 
 def memory(folder: Path, options: list[str]) -> dict[str, float]:
@@ -101,12 +102,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--engine", default="lite")
     parser.add_argument("--threads", type=int, default=cores())
+    parser.add_argument("--size", type=parse_size, default=(1280, 720))
+    parser.add_argument("--frames", type=int, default=90)
     parser.add_argument("--only", nargs="+", choices=["overlap", "memory"])
     options = parser.parse_args()
     with llie.load(options.engine, "cpu", options.threads) as enhancer, tempfile.TemporaryDirectory() as scratch:
         flags = ["--engine", options.engine, "--threads", str(options.threads)]
         parts = {
-            "overlap": functools.partial(overlap, enhancer, Path(scratch)),
+            "overlap": functools.partial(overlap, enhancer, Path(scratch), options.size, options.frames),
             "memory": functools.partial(memory, Path(scratch), flags),
         }
         report = {name: value for part in options.only or parts for name, value in parts[part]().items()}
