@@ -1,5 +1,6 @@
 """How an array holds a picture: its layout, its bits and its colour coding, and the way to RGB and back."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,8 @@ _CHANNELS = {"rgb": (3,), "bgr": (3,), "rgba": (4,), "bgra": (4,), "grey": (), "
 _CHROMA_BLOCKS = {"nv12": (2, 2), "i420": (2, 2), "yuyv": (1, 2)}
 _HOST_DTYPES = (np.uint8, np.uint16, np.float16, np.float32, np.float64)
 _DEVICE_DTYPES = (np.uint8, np.uint16, np.float32)
+_STRIP_PIXELS = 28_000
+"""So few stay in the cache, and OpenBLAS wakes no threads for them, which would go on to spin beside the network's."""
 
 Places = tuple[np.ndarray, np.ndarray]
 """Indices of a picture's rows, and of its columns."""
@@ -148,13 +151,7 @@ class PixelFormat:
         matrix, offsets = self.coding(like.dtype)
         matrix = (matrix / RGB.white(rgb.dtype)).astype(np.float32)
         if self.is_yuv:
-            y, u, v = self.planes(result)
-            self._store(y, rgb @ matrix[0] + np.float32(offsets[0]))
-            down, across = self.chroma_block
-            blocks = _summed_rows(rgb, down).reshape(*u.shape, 3 * across)
-            for plane, weights, offset in zip((u, v), matrix[1:], offsets[1:], strict=True):
-                mean_of_block = np.tile(weights, across) / np.float32(down * across)
-                self._store(plane, blocks @ mean_of_block + np.float32(offset))
+            self._store_yuv(result, rgb, matrix, offsets.astype(np.float32))
         elif self.name == "grey":
             self._store(result, rgb @ matrix[0])
         elif RGB.white(rgb.dtype) == self.white(like.dtype):
@@ -178,16 +175,31 @@ class PixelFormat:
     def _yuv_to_rgb(self, frame: np.ndarray, places: Places | None) -> np.ndarray:
         y, u, v = self.planes(frame)
         down, across = self.chroma_block
-        if places is None:
-            u, v = (plane.repeat(across, 1).repeat(down, 0) for plane in (u, v))
-        else:
+        if places is not None:
             y = _take(y, places)
             u, v = (_take(plane, (places[0] // down, places[1] // across)) for plane in (u, v))
+            down = across = 1
         matrix, offsets = self.coding(frame.dtype)
-        centred = np.stack([y, u, v], dtype=np.float32).reshape(3, -1)
-        centred -= offsets.astype(np.float32)[:, None]
-        rgb = centred.T @ np.linalg.inv(matrix).T.astype(np.float32)
-        return rgb.clip(0, 1, out=rgb).reshape(*y.shape, 3)
+        inverse = np.linalg.inv(matrix).T.astype(np.float32)
+        rgb = np.empty((*y.shape, 3), np.float32)
+        for rows, chroma_rows in _strips(y.shape, down):
+            chroma = (plane[chroma_rows].repeat(across, 1).repeat(down, 0) for plane in (u, v))
+            centred = np.stack([y[rows], *chroma], dtype=np.float32).reshape(3, -1)
+            centred -= offsets.astype(np.float32)[:, None]
+            np.clip(centred.T @ inverse, 0, 1, out=rgb[rows].reshape(-1, 3))
+        return rgb
+
+    def _store_yuv(self, frame: np.ndarray, rgb: np.ndarray, matrix: np.ndarray, offsets: np.ndarray) -> None:
+        y, u, v = self.planes(frame)
+        down, across = self.chroma_block
+        # From the pixels of a block, summed down and side by side, to the U and V of their mean.
+        to_chroma = np.tile(matrix[1:], across) / np.float32(down * across)
+        for rows, chroma_rows in _strips(y.shape, down):
+            strip = rgb[rows].astype(np.float32, copy=False)
+            self._store(y[rows], strip @ matrix[0] + offsets[0])
+            blocks = strip.reshape(-1, down, u.shape[1], 3 * across).sum(axis=1)
+            self._store(u[chroma_rows], blocks @ to_chroma[0] + offsets[1])
+            self._store(v[chroma_rows], blocks @ to_chroma[1] + offsets[2])
 
     def _store(self, target: np.ndarray, values: np.ndarray) -> None:
         rounded = values if target.dtype.kind == "f" else np.rint(values)
@@ -231,6 +243,9 @@ def _take(plane: np.ndarray, places: Places) -> np.ndarray:
     return plane[rows].take(columns, axis=1)
 
 
-def _summed_rows(rgb: np.ndarray, count: int) -> np.ndarray:
-    """The float32 sum of each `count` rows."""
-    return rgb.reshape(len(rgb) // count, count, -1).sum(axis=1, dtype=np.float32)
+def _strips(shape: tuple[int, ...], down: int) -> Iterator[tuple[slice, slice]]:
+    """A picture's rows a few at a time, with the rows of its chroma."""
+    height, width = shape
+    count = max(1, _STRIP_PIXELS // (width * down))
+    for top in range(0, height // down, count):
+        yield slice(top * down, (top + count) * down), slice(top, top + count)
