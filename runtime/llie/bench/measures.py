@@ -25,8 +25,9 @@ class Backlit(NamedTuple):
 
 def cells(image: np.ndarray, count: int = CELLS) -> np.ndarray:
     """The image reduced by area to count×count×3 floats, in which noise has averaged out."""
-    rows, columns = (_area_weights(side, count) for side in image.shape[:2])
-    return np.stack([columns @ _mean_of_rows(image, weights) for weights in rows])
+    height, width, _ = image.shape
+    rows = np.stack([weights @ image[band].reshape(len(weights), -1) for band, weights in _bands(height, count)])
+    return _area_weights(width, count) @ rows.reshape(count, width, 3)
 
 
 def level(result_cells: np.ndarray) -> float:
@@ -94,11 +95,14 @@ def _area_weights(pixels: int, count: int) -> np.ndarray:
     return (np.diff(before_edge, axis=0) * count / pixels).astype(np.float32)
 
 
-def _mean_of_rows(image: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """W×3. Only the band of rows that have a weight is read."""
-    first, last = np.flatnonzero(weights)[[0, -1]]
-    band = slice(first, last + 1)
-    return np.tensordot(weights[band], image[band].astype(np.float32), axes=1)
+@functools.lru_cache(maxsize=8)
+def _bands(pixels: int, count: int) -> list[tuple[slice, np.ndarray]]:
+    """The same without its zeros: for each cell, the pixels that have a share in it, and their shares."""
+    bands = []
+    for weights in _area_weights(pixels, count):
+        first, last = np.flatnonzero(weights)[[0, -1]]
+        bands.append((slice(first, last + 1), weights[first : last + 1]))
+    return bands
 
 
 def _brightest_channel(image: np.ndarray) -> np.ndarray:

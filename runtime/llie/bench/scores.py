@@ -68,7 +68,7 @@ def titles(names: Sequence[str]) -> list[str]:
 
 
 def cells(scores: Scores, names: Sequence[str]) -> list[str]:
-    return [f"{scores[name]:.{COLUMNS[name].decimals}f}" if name in scores else "-" for name in names]
+    return [_text(scores[name], COLUMNS[name].decimals) if name in scores else "-" for name in names]
 
 
 def legend(names: Sequence[str]) -> str:
@@ -78,6 +78,10 @@ def legend(names: Sequence[str]) -> str:
         if chosen := [name for name in names if COLUMNS[name].over_files is over_files]:
             sentences.append(f"{plural} over the files: {', '.join(titles(chosen))}.")
     return " ".join(sentences)
+
+
+def _text(score: float, decimals: int) -> str:
+    return f"{round(score, decimals) + 0.0:.{decimals}f}"  # The sum turns -0 into 0.
 
 
 def _by_name(rows: Sequence[Scores]) -> dict[str, list[float]]:
