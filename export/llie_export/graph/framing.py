@@ -57,7 +57,8 @@ class Framed(nn.Module):
         padded = least if least == greatest else blocks * multiple
         period = (torch.full((), length) * 2 - 2).clamp(min=1)
         # Only the widest margin that any size needs is gathered, since a CPU gathers columns one value at a time.
-        position = (torch.arange(max(least, multiple)) + length) % period
+        widest = padded - length if isinstance(length, int) else max(least, multiple)
+        position = (torch.arange(widest) + length) % period
         margin = planes.index_select(axis, torch.minimum(position, period - position))
         return torch.cat([planes, margin], axis).narrow(axis, 0, padded)
 
