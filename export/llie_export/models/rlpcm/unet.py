@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from llie_export.models.rlpcm.upsampling import Upsampler
+
 SUPPORTED: dict[str, Any] = {
     "addition_embed_type": None,
     "attention_type": "default",
@@ -34,6 +36,7 @@ class SwappedUnet(nn.Module):
     def __init__(self, unet: Any) -> None:
         super().__init__()
         self.unet = unet
+        self.upsamplers = nn.ModuleList(Upsampler(block.upsamplers[0].conv) for block in unet.up_blocks[:-1])
 
     def forward(self, latent: Tensor, time: Tensor, guidance: Tensor, prompts: Tensor) -> Tensor:
         """The UNet's B×4×h×w output for one 1×4×h×w latent, and the sinusoids of its time step and guidance scale.
@@ -60,16 +63,13 @@ class SwappedUnet(nn.Module):
         x = _transform(unet.mid_block.attentions[0], first(x, time), prompts, shared, in_pieces=False)
         x = last(x, time)
 
-        for block in unet.up_blocks:
+        for level, block in enumerate(unet.up_blocks):
             for resnet, transformer in _layers(block):
                 x = resnet(torch.cat([x, skips.pop().expand(prompts.shape[0], -1, -1, -1)], dim=1), time)
                 if transformer is not None:
                     x = _transform(transformer, x, prompts, shared=False, in_pieces=block is unet.up_blocks[-1])
-            for upsampler in block.upsamplers or ():
-                # An odd side was rounded up on the way down. Doubling and cropping picks the same pixels as
-                # diffusers' resize to the odd size, with no rounding for a backend to do differently.
-                height, width = skips[-1].shape[2:]
-                x = upsampler.conv(functional.interpolate(x, scale_factor=2.0)[:, :, :height, :width])
+            if skips:
+                x = self.upsamplers[level](x, *skips[-1].shape[2:])
         return unet.conv_out(unet.conv_act(unet.conv_norm_out(x)))
 
 
