@@ -52,8 +52,11 @@ class CpuBackend(Backend):
         self._options = ort.SessionOptions()
         threads = needs.threads or cores()
         # One tile per thread beats ONNX Runtime's own threading, which leaves the cheap operators on one core.
-        self.lanes = threads if needs.lanes and not self.is_gpu else None
-        self._options.intra_op_num_threads = 1 if self.lanes else threads
+        side_by_side = needs.lanes and not self.is_gpu
+        self._options.intra_op_num_threads = 1 if side_by_side else threads
+        if not self.is_gpu:
+            # A single lane still gets small tiles, since each stage's arena keeps the memory of its largest.
+            self.lanes = threads if side_by_side else 1
         self._options.log_severity_level = _FATAL
         self._options.enable_cpu_mem_arena = needs.memory != "least"
         # A memory pattern is one block that the second run adds to all that the first left in the arena.

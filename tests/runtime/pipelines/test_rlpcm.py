@@ -252,9 +252,11 @@ def test_a_large_image_has_lites_detail_and_rlpcms_tone(enhancer, size, reduced,
     assert np.abs(result / 65535 - sharp - tint)[room].max() < 1 / 255
 
 
-def test_the_networks_keep_all_their_threads(loaded):
-    assert loaded.backend.lanes is None
-    assert loaded(dark(1, 800), gamma=1).shape == (1, 800, 3)
+def test_the_networks_keep_all_their_threads_and_lite_gets_small_tiles(rlpcm_bundle):
+    with llie.load(rlpcm_bundle, "cpu", threads=2) as enhancer:
+        assert enhancer.backend.lanes == 1
+        assert enhancer.backend.load("latent").session.get_session_options().intra_op_num_threads == 2
+        assert enhancer(dark(1, 800), gamma=1).shape == (1, 800, 3)
 
 
 @pytest.mark.parametrize(
