@@ -15,6 +15,9 @@ from llie_export.training.random_draws import sometimes, uniform
 
 _CELL = 4
 """The decoder is scored on means of this many pixels a side, which hold little noise."""
+_ROUND_TRIP_SIDE = 144
+"""The VAE's decoder does a hundred times the small encoder's work, so each step gives it one window of this side."""
+_ROUND_TRIP_WEIGHT = 0.3
 
 
 class Triples(NamedTuple):
@@ -42,8 +45,8 @@ class SmallTask:
     training: Triples
     held_back: Triples
     batch: int
-    distil: bool
-    """Whether the encoder learns too."""
+    stock_decoder: Callable[[Tensor], Tensor] | None
+    """The VAE's, frozen. With it, the encoder learns too."""
 
     def losses(self) -> dict[str, Tensor]:
         index = torch.randint(len(self.training.latents), (self.batch,), device=self.training.latents.device)
@@ -54,8 +57,11 @@ class SmallTask:
             predicted = _each_version(self._encode, pictures[:quarter]).float()
         mixed = torch.cat([predicted.detach(), latents[quarter:]])
         terms = {"decoder": self._decoder_loss(_cells(pictures), mixed)}
-        if self.distil:
-            terms["encoder"] = _distillation_loss((predicted - latents[:quarter]).flatten(0, 1))
+        if self.stock_decoder:
+            images, errors = pictures[:quarter].flatten(0, 1), (predicted - latents[:quarter]).flatten(0, 1)
+            terms["encoder"] = _distillation_loss(errors, images)
+            window = _any_window(images)
+            terms["round_trip"] = _round_trip_loss(self.stock_decoder(self._encode(window)), window)
         return terms
 
     def _encode(self, images: Tensor) -> Tensor:
@@ -92,9 +98,30 @@ class SmallTask:
         }
 
 
-def _distillation_loss(error: Tensor) -> Tensor:
-    """An error that neighbours share decodes to a wrong colour, so it counts again."""
+def _distillation_loss(error: Tensor, images: Tensor) -> Tensor:
+    """Of the latents of `images`. An error that neighbours share decodes to a wrong colour, so it counts again."""
+    error = error * _importance(images)
     return rms(error) + 0.7 * rms(F.avg_pool2d(error, 2)) + 0.7 * rms(F.adaptive_avg_pool2d(error, 2))
+
+
+def _round_trip_loss(decoded: Tensor, image: Tensor) -> Tensor:
+    """It follows the PSNR, so a dark picture's few levels of error count as much as a bright one's many."""
+    return _ROUND_TRIP_WEIGHT * ((decoded - image).square().mean() + 1e-5).sqrt().log()
+
+
+def _importance(images: Tensor) -> Tensor:
+    """A weight for each cell of a latent. Most of the decoded error comes from the few cells with high contrast."""
+    cell_means = F.interpolate(F.avg_pool2d(images, STRIDE), scale_factor=STRIDE)
+    variance = F.avg_pool2d((images - cell_means).square().mean(1, keepdim=True), STRIDE)
+    contrast = F.avg_pool2d(variance, 3, 1, 1, count_include_pad=False).sqrt()
+    weights = 1 + contrast / (contrast.mean((2, 3), keepdim=True) + 1e-5)
+    return weights / weights.square().mean((2, 3), keepdim=True).sqrt()
+
+
+def _any_window(images: Tensor) -> Tensor:
+    """The top left of one of them, as a batch."""
+    chosen = torch.randint(len(images), (1,), device=images.device)
+    return images[chosen, :, :_ROUND_TRIP_SIDE, :_ROUND_TRIP_SIDE]
 
 
 def _cells(pictures: Tensor) -> Tensor:

@@ -64,7 +64,8 @@ def _small_task(material: Material, options: Options, vae: Any, encoder: FrozenE
         gather((triples(example, encoder.latent) for example in examples), count)
         for examples, count in _examples(material, options, plain_tone, window)
     )
-    return SmallTask(networks, training, held_back, options.batch, distil)
+    stock_decoder = LightingDecoder(vae).requires_grad_(False).to(material.device) if distil else None
+    return SmallTask(networks, training, held_back, options.batch, stock_decoder)
 
 
 def _paper_task(material: Material, options: Options, vae: Any, encoder: FrozenEncoder) -> PaperTask:

@@ -13,9 +13,9 @@ from llie_export import checkpoints
 from llie_export.cli.train import main
 from llie_export.models.rlpcm import weights
 from llie_export.models.rlpcm.recipe import recipe
-from llie_export.models.rlpcm.small_training import SmallTask
+from llie_export.models.rlpcm.small_training import SmallTask, Triples
 from llie_export.models.rlpcm.sources import load_vae
-from llie_export.models.rlpcm.vae import Encoder
+from llie_export.models.rlpcm.vae import Encoder, LightingDecoder
 from llie_export.training import trainer
 from rlpcm_fixtures import save_pairs
 
@@ -170,3 +170,12 @@ def test_an_option_of_the_other_model_is_refused(command, tmp_path, line, messag
     status, _, err = command(main, *line, "--data", tmp_path)
     assert status == 2
     assert message in err
+
+
+def test_the_round_trip_trains_the_encoder_alone(vae):
+    networks = weights.small_networks(checkpoints.load(weights.SHIPPED, "rlpcm"))
+    stock_decoder = LightingDecoder(load_vae(str(vae))).requires_grad_(False)
+    examples = Triples(torch.rand(2, 3, 3, 16, 16).half(), torch.randn(2, 3, 4, 2, 2))
+    SmallTask(networks, examples, examples, 1, stock_decoder).losses()["round_trip"].backward()
+    assert networks.encoder.head.weight.grad.any()
+    assert networks.decoder.colour.weight.grad is None
