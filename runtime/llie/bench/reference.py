@@ -12,5 +12,5 @@ class Unoptimised(CpuBackend):
 
     def __init__(self, bundle: Bundle, threads: int | None, lanes: int | None) -> None:
         """`lanes` are the other side's, so that both cut the same tiles."""
-        super().__init__(bundle, Needs(threads, lanes=lanes is not None, memory="least"))
+        super().__init__(bundle, Needs(threads, lanes=(lanes or 1) > 1, memory="least"))
         self._options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
