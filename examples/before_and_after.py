@@ -18,5 +18,5 @@ def before_and_after(enhancer: llie.Enhancer, name: str) -> np.ndarray:
 
 
 with llie.load() as lite:
-    picture = np.hstack([before_and_after(lite, name) for name in ("dusk.jpg", "dark.jpg")])
+    picture = np.hstack([before_and_after(lite, name) for name in ("dark.jpg", "dusk.jpg")])
 Image.fromarray(picture).save(HERE.parent / "docs" / "before-and-after.jpg", quality=88)

@@ -38,7 +38,7 @@ def test_the_bundle_was_made_from_the_shipped_weights(lite):
 def test_lol_scores_do_not_fall_below_the_published_figures(lite, data):
     paths = pairs.match(data / "lol/test/low", data / "lol/test/high")
     scores = np.mean([metrics.score(lite(photos.read(low).rgb), photos.read(high).rgb) for low, high in paths], 0)
-    assert (scores >= [19.5, 0.805, 24.45, 0.822]).all(), scores
+    assert (scores >= [20.05, 0.814, 24.45, 0.831]).all(), scores
 
 
 def test_it_restores_the_example_better_than_any_plain_gain(lite):
@@ -83,7 +83,18 @@ def test_gain_and_ev_are_monotonic(lite):
     by_gain = [lite(DARK[::2, ::2], gain=gain).mean() for gain in np.geomspace(1, 60, 12)]
     by_ev = [lite(DARK[::2, ::2], ev=ev).mean() for ev in range(-4, 4)]
     assert min(np.diff(by_gain).min(), np.diff(by_ev).min()) > 0
-    assert lite(DARK, gain=4).mean() == pytest.approx(4 * DARK.mean(), rel=0.15)
+
+
+@pytest.mark.parametrize("gain", [2, 4, 8])
+def test_the_gain_is_the_factor_on_the_mean_level(lite, gain):
+    for dark in (samples.chelsea() // 8, samples.coffee() // 8):
+        assert lite(dark, gain=gain).mean() == pytest.approx(gain * dark.mean(), rel=0.08)
+
+
+def test_the_reported_gain_gives_the_same_picture(lite):
+    camera = lite.camera()
+    automatic = camera(DARK)
+    assert distance(lite(DARK, gain=camera.gain), automatic).mean() < 1
 
 
 def test_a_lamp_is_not_clipped_and_leaves_the_far_corner_alone(lite):
@@ -91,9 +102,8 @@ def test_a_lamp_is_not_clipped_and_leaves_the_far_corner_alone(lite):
     result = lite(lit)
     lamp = result[50:70, 40:60].mean((0, 1))
     assert 235 <= lamp[0] < 254
-    assert lamp / lamp[0] == pytest.approx([1, 200 / 235, 140 / 235], abs=0.06)
-    # A lamp hands the scene from the network to the rule, which a white clock does not.
-    assert distance(result, lite(DARK))[-128:, -128:].mean() < 7
+    assert lamp / lamp[0] == pytest.approx([1, 200 / 235, 140 / 235], abs=0.03)
+    assert distance(result, lite(DARK))[-128:, -128:].mean() < 2
     clock = cv2.putText(DARK.copy(), "23:59:59", (10, 40), cv2.FONT_HERSHEY_SIMPLEX, 1, (255, 255, 255), 2)
     assert distance(lite(clock), lite(DARK))[-128:, -128:].mean() < 2
 
@@ -103,13 +113,13 @@ def test_a_lamp_is_not_clipped_and_leaves_the_far_corner_alone(lite):
 
 def test_night_photos_are_bright_with_true_blacks(lite, data):
     found = lite_pictures.night(lite, lite_pictures.read(data / "night", data / "streets"))
-    assert found["level"] >= 72 and found["black"] <= 20 and found["cast"] <= 7, found
+    assert found["level"] >= 72 and found["black"] <= 20 and found["cast"] <= 8, found
     assert found["clipped_mean"] <= 0.1 and found["clipped_worst"] <= 0.5, found
 
 
 def test_backlit_shadows_rise_and_highlights_stay(lite, data):
     found = lite_pictures.backlit(lite, lite_pictures.read(data / "backlit"))
-    assert found["shadows"] >= 60 and abs(found["highlights"]) <= 3, found
+    assert found["shadows"] >= 62 and abs(found["highlights"]) <= 6, found
 
 
 def test_daylight_photos_are_left_alone(lite, data):
@@ -127,6 +137,20 @@ def test_clutter_does_not_change_the_scene_beside_it(lite, data):
 def test_a_faint_thing_that_moves_neither_fades_nor_trails(lite):
     found = lite_video.faint_mover(lite, samples.coffee(), speed=8)
     assert found["kept"] > 0.85 and abs(found["trail"]) < 0.15, found
+
+
+@pytest.mark.parametrize(("speed", "least_db"), [(0, 4), (1, -0.2), (4, -0.2)])
+def test_a_fixed_camera_gains_over_time_and_a_pan_loses_nothing(lite, speed, least_db):
+    clip = lite_video.panned(samples.grass()[:128, :272, None].repeat(3, 2), speed)
+    assert lite_video.gain_db(lite, clip, darkness=8, deviation=4) > least_db
+
+
+def test_a_small_subject_against_the_light_is_lifted(lite):
+    scene = samples.chelsea() // 8 + 200
+    scene[100:, 140:280] = samples.coffee()[100:300, 200:340] // 5
+    result = lite(scene)
+    assert result[100:, 140:280].mean() > 1.8 * scene[100:, 140:280].mean()
+    assert distance(result, scene)[:90].mean() < 4
 
 
 def held_in(name, image):

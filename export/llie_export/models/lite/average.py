@@ -27,7 +27,8 @@ class Averaged(NamedTuple):
 class Average(nn.Module):
     """Takes a frame and the last `Averaged`, which is all zeros at the start of a shot.
 
-    `strength` is N×1×1×1, from 0, which forgets the past, to 1.
+    `strength` runs from 0, which forgets the past, to 1. `panning` is 1 while most of the picture moves, which a small
+    part of it cannot tell from noise. Both are N×1×1×1.
     """
 
     def __init__(self) -> None:
@@ -44,10 +45,13 @@ class Average(nn.Module):
             self.chroma_change.weight[:2] = 0.5 * torch.eye(2)[..., None, None]
             self.texture.weight -= self.texture.weight.mean((2, 3), keepdim=True)
 
-    def forward(self, luma: Tensor, chroma: Tensor, past: Averaged, strength: Tensor | float) -> Averaged:
+    def forward(
+        self, luma: Tensor, chroma: Tensor, past: Averaged, strength: Tensor | float, panning: Tensor
+    ) -> Averaged:
         luma_step, chroma_step = past.luma - luma, past.chroma - chroma
         count, notes = past.memory.split((1, MEMORY - 1), 1)
-        evidence = torch.cat([self._evidence(luma_step, chroma_step, past.luma), count * 0.2, notes], 1)
+        seen = self._evidence(luma_step, chroma_step, past.luma)
+        evidence = torch.cat([seen, (3 * panning).expand_as(count), count * 0.2, notes], 1)
         trust, notes = self.decide(self.judge(evidence)).split((1, MEMORY - 1), 1)
 
         kept = count * torch.sigmoid(2 * trust + 1) * (_MOST_TRUST * strength)
@@ -61,13 +65,13 @@ class Average(nn.Module):
         )
 
     def _evidence(self, luma_step: Tensor, chroma_step: Tensor, past_luma: Tensor) -> Tensor:
-        """40 channels at 1/8 size. Noise and motion differ in their ratios, which logs turn into differences."""
+        """39 channels at 1/8 size. Noise and motion differ in their ratios, which logs turn into differences."""
         luma_change, texture = self.luma_change(luma_step), self.texture(past_luma)
         changes = torch.cat([luma_change, self.chroma_change(chroma_step)], 1)
         energies, textures, shared = halve(changes.abs()), halve(texture.abs()), halve(changes)
         sizes = torch.log(torch.cat([energies, textures[:, :4], shared.abs()], 1) * (1 / LEVEL) + 0.15)
         # Their signs let the notes add up a faint change over several frames.
-        directions = shared[:, :4] / (energies[:, :4] + 0.1 * LEVEL)
+        directions = shared[:, :3] / (energies[:, :3] + 0.1 * LEVEL)
         # A slow pan hides in the noise, but its change follows the texture's gradient.
         drift = halve(luma_change * texture) / (energies[:, :8] * textures + (0.2 * LEVEL) ** 2)
         return torch.cat([sizes, directions, drift], 1)

@@ -21,19 +21,25 @@ class Corrections(NamedTuple):
     local_contrast: Tensor
     balance: Tensor
     tint: Tensor
-    saturation: Tensor
     pallor: Tensor
     grey_shadows: Tensor
     faint_colour: Tensor
+    curve_by_level: Tensor
+    """What is added to `curve` as the result gets brighter."""
+    mean_level: Tensor
+    """What the colour's treatment does to the mean level, which the curve alone does not show."""
 
     @classmethod
     def of(cls, values: Tensor) -> "Corrections":
         return cls(*values.split(_LENGTHS, 1))
 
 
-_LENGTHS = (1, 1, 5, 1, 1, 2, 1, 1, 1, 1)
+_LENGTHS = (1, 1, 5, 1, 1, 2, 1, 1, 1, 5, 1)
 CORRECTIONS = sum(_LENGTHS)
 _WIDTH = 32
+_FACTS = 18
+_IMPRESSIONS = 16
+"""Few, since a few hundred scenes are soon learnt by heart from their looks."""
 
 
 class Correction(nn.Module):
@@ -44,12 +50,12 @@ class Correction(nn.Module):
             zeroed(self.depth.head)
         self.encode = nn.Sequential(conv_relu(4, 16, stride=2), conv_relu(16, _WIDTH, stride=2))
         self.fusion = Fusion(_WIDTH, _WIDTH) if fusion else None
-        self.summarise = nn.Sequential(conv_relu(_WIDTH, 64, stride=2), conv_relu(64, 64, 1))
-        self.think = conv_relu(64 + 3, 64, 1)
+        self.summarise = nn.Sequential(conv_relu(_WIDTH, _WIDTH, stride=2), nn.Conv2d(_WIDTH, _IMPRESSIONS, 1))
+        self.think = nn.Sequential(conv_relu(_IMPRESSIONS + _FACTS, 64, 1), conv_relu(64, 64, 1))
         self.answer = zeroed(nn.Conv2d(64, CORRECTIONS, 1))
 
     def forward(
-        self, luma: Tensor, chroma: Tensor, subject: Tensor, key: Tensor, darkest: Tensor, well_lit: Tensor
+        self, luma: Tensor, chroma: Tensor, subject: Tensor, key: Tensor, facts: Tensor
     ) -> tuple[Tensor, list[Tensor]]:
         """The corrections, which hold for the whole picture, and the depth features. Only the `subject` is seen."""
         brightness = torch.log(luma / key + 0.25).clamp(max=2)
@@ -64,5 +70,5 @@ class Correction(nn.Module):
         present = F.avg_pool2d(subject, 8)
         summary = (self.summarise(features) * present).mean((2, 3), keepdim=True)
         summary = summary / (present.mean((2, 3), keepdim=True) + 0.01)
-        levels = [torch.log(key + 1) - 2.5, torch.log(darkest + 0.5), well_lit]
-        return torch.tanh(self.answer(self.think(torch.cat([summary, *levels], 1)))), depth
+        summary = F.dropout(summary, 0.3, self.training)
+        return torch.tanh(self.answer(self.think(torch.cat([summary, facts], 1)))), depth

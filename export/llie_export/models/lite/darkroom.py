@@ -30,7 +30,7 @@ class Darkroom(nn.Module):
 
     def expose(self, photos: Tensor, place: Place) -> tuple[Tensor, Tensor]:
         """What a camera without noise would store, and which samples are the measured camera's."""
-        stored = to_stored(Lighting(log_uniform(photos, 1, 45))(photos, place))
+        stored = to_stored(Lighting(log_uniform(photos, 1.4, 50))(photos, place))
         # Black is lifted by flare or a pedestal, or crushed by the camera's curve.
         tint = torch.exp(0.35 * torch.randn_like(stored[..., :1, :1]))
         floor = uniform(stored, -4, 12).clamp(min=0) * LEVEL * tint
@@ -86,8 +86,11 @@ def _grain(like: Tensor, cameras: Tensor, frames: int) -> Tensor:
     soft = F.avg_pool2d(soft, 2, 1) * (16 / 6)
     grain = mix(white, soft, draw(0, 1))
     grey = luma_of(grain) * draw(0.8, 1.5)
-    blotches = F.interpolate(torch.randn_like(like[..., ::6, ::6]), like.shape[2:], mode="bilinear")
-    colour = chroma_of(grain * draw(0.15, 1.3) + blotches * draw(0, 0.8, 3))
+    # A camera's own denoising leaves colour in blotches.
+    small, large = (
+        F.interpolate(torch.randn_like(like[..., ::step, ::step]), like.shape[2:], mode="bilinear") for step in (6, 12)
+    )
+    colour = chroma_of(grain * draw(0.15, 1.3) + small * draw(0, 0.9, 3) + large * draw(0, 0.6, 4))
     return grey + colour_differences(colour)
 
 
@@ -98,8 +101,8 @@ def _clipped_mean(clean: Tensor, deviation: Tensor) -> Tensor:
     return (clean * below + deviation * torch.exp(-0.5 * z * z) / math.sqrt(2 * math.pi)).clamp(max=1)
 
 
-def animate(pictures: Tensor, frames: int) -> Tensor:
-    """Clips, as N·frames pictures: mostly from a fixed camera, with things that move, appear, or are barely there."""
+def animate(pictures: Tensor, frames: int) -> tuple[Tensor, Tensor]:
+    """Clips with things that move, appear, or are barely there, as N·frames pictures. Also which of them pan."""
     count, _, side, _ = pictures.shape
     time = torch.arange(frames, device=pictures.device).view(1, frames, 1, 1, 1)
     axis = torch.arange(side, device=pictures.device) + 0.5
@@ -118,8 +121,8 @@ def animate(pictures: Tensor, frames: int) -> Tensor:
     rough = sometimes(pictures, 0.4) * log_uniform(pictures, 0.03, 0.3)
     grit = F.interpolate(torch.randn_like(pictures[:, :1, ::2, ::2]), pictures.shape[2:], mode="bicubic")
     pictures = pictures * torch.exp(rough * grit)
-    panning = sometimes(pictures, 0.5)[:, None]
-    clips = view(pictures, panning * velocity(0.2, 8) * (time - frames / 2))
+    panning = sometimes(pictures, 0.4)
+    clips = view(pictures, panning[:, None] * velocity(0.2, 8) * (time - frames / 2))
     for mover in range(1, _MOVERS + 1):
         start = uniform(pictures, -frames, frames)[:, None]
         shift = velocity(0.3, 9) * ((time - start.clamp(min=0)).clamp(min=0) - frames / 3)
@@ -134,4 +137,4 @@ def animate(pictures: Tensor, frames: int) -> Tensor:
         faint = clips * log_uniform(pictures, 0.75, 1.33)[:, None]
         clips = torch.lerp(clips, torch.where(sometimes(pictures, 0.45)[:, None], faint, thing), cover)
     fade = (sometimes(pictures, 0.2) * uniform(pictures, -0.03, 0.03))[:, None]
-    return (clips * torch.exp(fade * time)).flatten(0, 1)
+    return (clips * torch.exp(fade * time)).flatten(0, 1), panning

@@ -17,6 +17,7 @@ from llie_export import checkpoints
 from llie_export.graph.recipe import Join, Part, Recipe, StageRecipe
 from llie_export.models.lite import layouts, look, tone
 from llie_export.models.lite.average import MEMORY, Averaged
+from llie_export.models.lite.curve import CURVES
 from llie_export.models.lite.denoiser import HALO, MULTIPLE
 from llie_export.models.lite.meter import READING, Reading, thumbnail_of
 from llie_export.models.lite.network import WEIGHTS, Lite, build, sample
@@ -42,13 +43,13 @@ _SPECS = {
     **dict.fromkeys(("state_memory", "next_state_memory"), _floats(1, MEMORY, "H/8", "W/8")),
     **dict.fromkeys(("state_scene", "next_state_scene"), _floats(1, STATE)),
     **dict.fromkeys(("reading", "steady_reading"), _floats(1, READING)),
-    **dict.fromkeys(("gain", "denoising", "averaging", "keep", "continuing"), _SCALAR),
+    **dict.fromkeys(("gain", "denoising", "averaging", "keep", "continuing", "panning"), _SCALAR),
     "sample_luma": _floats(1, 1, SAMPLES, SAMPLES),
     "sample_chroma": _floats(1, 2, SAMPLES // 2, SAMPLES // 2),
     "weights": _floats(1, 1, THUMBNAIL, THUMBNAIL),
     "cells": _floats(1, CELLS),
     "controls": _floats(1, len(Controls._fields), 1, 1),
-    "curves": _floats(1, look.CURVES, GRID, GRID),
+    "curves": _floats(1, CURVES, GRID, GRID),
     "grade": _floats(1, look.GRADE, 1, 1),
     "coding": _floats(2, 3, 4),
     "place": _floats(4),
@@ -86,8 +87,8 @@ def _look(reading: Tensor, controls: Tensor) -> look.Look:
 
 
 def _average(average: nn.Module, luma: Tensor, chroma: Tensor, *rest: Tensor) -> Averaged:
-    *past, averaging, continuing = rest
-    return average(luma, chroma, Averaged(*past), averaging * continuing)
+    *past, averaging, continuing, panning = rest
+    return average(luma, chroma, Averaged(*past), averaging * continuing, panning)
 
 
 def _denoise(denoiser: nn.Module, luma: Tensor, chroma: Tensor, denoising: Tensor) -> Planes:
@@ -122,11 +123,14 @@ def _steps(network: Lite) -> dict[str, _Step]:
         "sample": _Step(_sample, "luma chroma place", "sample_luma sample_chroma"),
         "meter": _Step(_meter, "sample_luma sample_chroma weights", "reading cells", network.scene),
         "steady": _Step(
-            Steady().forward, "reading cells elapsed state_scene", "steady_reading continuing next_state_scene"
+            Steady().forward, "reading cells elapsed state_scene", "steady_reading continuing panning next_state_scene"
         ),
         "look": _Step(_look, "reading controls", "curves grade gain denoising averaging keep"),
         "average": _Step(
-            _average, "luma chroma state_luma state_chroma state_memory averaging continuing", average, network.average
+            _average,
+            "luma chroma state_luma state_chroma state_memory averaging continuing panning",
+            average,
+            network.average,
         ),
         "denoise_average": _Step(_denoise_average, f"{average} denoising", "clean_luma clean_chroma", network.denoiser),
         "denoise": _Step(_denoise, "luma chroma denoising", "clean_luma clean_chroma", network.denoiser),

@@ -67,9 +67,11 @@ class Prepare(nn.Module):
         if not self.stream:
             return Prepared(stored, dark, look.choose(reading, _controls(given)), None, None)
         scene_state, *past = (given[name] for name in _STATES)
-        steady, continuing, scene_state = self.steady(reading.flat(), cells_of(thumbnail), given[ELAPSED], scene_state)
+        steady, continuing, panning, scene_state = self.steady(
+            reading.flat(), cells_of(thumbnail), given[ELAPSED], scene_state
+        )
         chosen = look.choose(Reading.from_flat(steady), _controls(given))
-        averaged = self.average(*dark, Averaged(*past), chosen.averaging * continuing)
+        averaged = self.average(*dark, Averaged(*past), chosen.averaging * continuing, panning)
         return Prepared(stored, dark, chosen, averaged, scene_state)
 
 

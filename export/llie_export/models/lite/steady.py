@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from llie.pipelines.history import LAG, LEAST_CUT, MOST, OTHER_LIGHT, SUDDEN, TIME_CONSTANT
+from llie_export.models.layers import ramp
 from llie_export.models.lite.meter import READING
 from llie_export.models.lite.planes import halve
 
@@ -26,13 +27,26 @@ def _quantile(descending: Tensor, share: float) -> Tensor:
     return descending[:, index : index + 1]
 
 
+def _spread(descending: Tensor, share: float) -> Tensor:
+    """How far apart the middle `share` of the cells' changes lie. A fade or a small mover adds nothing to it."""
+    return _quantile(descending, 0.5 + share / 2) - _quantile(descending, 0.5 - share / 2)
+
+
+def _motion(step: Tensor, drift: Tensor) -> tuple[Tensor, Tensor]:
+    """How surely the camera pans, and how surely too fast for an average to gain. Both changes are sorted."""
+    # Noise leaves a frame nearer to the running mean than to the last frame. Motion takes it further.
+    panning = ramp(_spread(drift, 0.6) / (_spread(step, 0.6) + 0.002), 0.9, 1.2)
+    return panning, panning * ramp(_spread(drift, 1 / 3), 0.022, 0.04)
+
+
 class Steady(nn.Module):
     """Takes a flat reading, its cells, the seconds since the last frame, and the last state, or zeros.
 
-    Gives the reading to use, 0 at the start of a shot or else 1, and the next state.
+    Gives the reading to use; whether the past is of use, which is 0 at the start of a shot and in a fast pan; how
+    surely the camera pans; and the next state.
     """
 
-    def forward(self, reading: Tensor, cells: Tensor, elapsed: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, reading: Tensor, cells: Tensor, elapsed: Tensor, state: Tensor) -> tuple[Tensor, ...]:
         seen, lately, last_cells, mean_cells, mean_reading = state.split(_LENGTHS, 1)
         change = _quantile(_sorted((cells - last_cells).abs()), MOST[1])
         # Motion moves the levels about, and so leaves them much the same once they are sorted.
@@ -47,10 +61,11 @@ class Steady(nn.Module):
         drift = _sorted(cells - mean_cells)
         fade = torch.maximum(_quantile(drift, MOST[0]), -_quantile(drift, MOST[1])).clamp(min=LAG)
         memory = torch.minimum(torch.exp(elapsed * (-1 / TIME_CONSTANT)), LAG / fade) * continuing
+        panning, fast = _motion(_sorted(cells - last_cells), drift)
         mean_cells = cells + memory * (mean_cells - cells)
         mean_reading = reading + memory * (mean_reading - reading)
 
         usual = 0.6 * lately + 0.4 * torch.minimum(change, 2 * lately + LAG)
         lately = torch.where(has_pace, usual, change)
         following = torch.cat([(seen + 1).clamp(max=2), lately, cells, mean_cells, mean_reading], 1)
-        return mean_reading, continuing.view(-1, 1, 1, 1), following
+        return mean_reading, (continuing * (1 - fast)).view(-1, 1, 1, 1), panning.view(-1, 1, 1, 1), following

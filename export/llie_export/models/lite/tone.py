@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from llie.pipelines.lite.stages import GRID
+from llie_export.models.lite.curve import above
 from llie_export.models.lite.look import Grade
 from llie_export.models.lite.planes import Planes, halve, peak_excess, repeat
 
@@ -19,7 +20,7 @@ def whole(luma: Tensor) -> Tensor:
 def apply(planes: Planes, curves: Tensor, grade_values: Tensor, place: Tensor) -> Planes:
     """`place` holds the tile's top and left, and the whole picture's height and width."""
     grade = Grade.of(grade_values)
-    luma = (planes.luma - grade.floor).clamp(min=0)
+    luma = above(grade.floor, planes.luma)
     cb, cr = _balanced(planes.chroma, halve(luma), grade)
     # One factor for red, green and blue keeps the hue, and choosing it by the largest keeps all three below white.
     light = _light(luma + repeat(peak_excess(cb, cr)), curves, grade.knots, place)
@@ -36,7 +37,7 @@ def _balanced(chroma: Tensor, luma: Tensor, grade: Grade) -> Chroma:
     half_cb, half_cr = (0.5 * part * unlit for part in cast)
     cb, cr = _without(_apart(chroma), (floor_tint[0] + half_cb, floor_tint[1] + half_cr))
     strength = cb * cb + cr * cr + 1e-9
-    unwanted = cb * (half_cb + grade.purple) + cr * (half_cr + 0.4 * grade.purple)
+    unwanted = cb * (half_cb + grade.purple) + cr * (half_cr + 0.2 * grade.purple)
     wanted = (strength - unwanted.clamp(min=0)).clamp(min=0)
     # Colour of a level or two is the quantiser's, and so is all colour just above the floor.
     visible = luma + 1e-4

@@ -1,4 +1,4 @@
-"""Train `lite`. Its denoiser and its scene's network share no weights and no loss."""
+"""Train `lite`. Its denoiser and its scene's network share no weights and no gradient."""
 
 import logging
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from llie.errors import SettingError
 from llie.tensors import from_unit, to_unit
 from llie_export.models.lite.darkroom import Darkroom
 from llie_export.models.lite.denoiser_training import DenoiserLesson, Examples
+from llie_export.models.lite.examples import Pairs, Photos
 from llie_export.models.lite.footage import Footage
 from llie_export.models.lite.network import Lite
 from llie_export.models.lite.scene_training import SceneLesson
@@ -31,12 +32,12 @@ class LiteTask:
         if options.only in ("scene", "exposure") and not self.learns_look:
             raise SettingError("The scene's network learns from pairs. Give --data, or leave --only out.")
         self.network.requires_grad_(False)
+        pairs = Pairs(material.training, options.crop, self.device) if material.training else None
         if options.only in ("", "detail"):
-            self.lessons.append(self._denoiser_lesson(material, options))
-        if self.learns_look:
-            meter = self.network.scene.requires_grad_(True)
-            darkroom = Darkroom().to(self.device)
-            self.lessons.append(SceneLesson(meter, material, darkroom, options.batch, options.exposure))
+            self.lessons.append(self._denoiser_lesson(material, pairs, options))
+        if pairs and self.learns_look:
+            self.network.scene.requires_grad_(True)
+            self.lessons.append(SceneLesson(self.network, material, pairs, options.batch, options.exposure))
 
     def losses(self) -> dict[str, Tensor]:
         return {name: loss for lesson in self.lessons for name, loss in lesson.losses().items()}
@@ -48,7 +49,7 @@ class LiteTask:
             scores |= lesson.validate()
         return scores
 
-    def _denoiser_lesson(self, material: Material, options: Options) -> DenoiserLesson:
+    def _denoiser_lesson(self, material: Material, pairs: Pairs | None, options: Options) -> DenoiserLesson:
         footage = Footage(material.footage) if material.footage else None
         if footage:
             log.info("The dark footage has %s.", footage.describe())
@@ -58,8 +59,9 @@ class LiteTask:
             photos = [photo for photo in material.photos if not any(photo is held for held in held_back_photos)]
         else:
             photos, held_back_photos = ([pair.high for pair in part] for part in (material.training, self.held_back))
-        training = Examples(material.training, photos or held_back_photos, darkroom, options.crop, self.device)
-        held_back = Examples(self.held_back, held_back_photos, darkroom, options.crop, self.device)
+        training = Examples(Photos(photos or held_back_photos, darkroom, options.crop, self.device), pairs)
+        held_back_pairs = Pairs(self.held_back, options.crop, self.device) if pairs else None
+        held_back = Examples(Photos(held_back_photos, darkroom, options.crop, self.device), held_back_pairs)
         denoiser, average = self.network.denoiser.requires_grad_(True), self.network.average.requires_grad_(True)
         return DenoiserLesson(denoiser, average, training, held_back, options.batch, options.steps)
 

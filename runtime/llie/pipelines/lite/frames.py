@@ -47,6 +47,14 @@ def paste(tile: np.ndarray, frame: np.ndarray, pixel_format: PixelFormat, rows: 
         target[_region(rows.write, columns.write, step)] = source[_region(rows.inner, columns.inner, step)]
 
 
+def reordered(frame: np.ndarray, source: PixelFormat, target: PixelFormat) -> np.ndarray:
+    """NV12 as I420, or back."""
+    result = np.empty(frame.shape, frame.dtype)
+    for plane, values in zip(target.planes(result), source.planes(frame), strict=True):
+        plane[:] = values
+    return result
+
+
 def sample(frame: np.ndarray, pixel_format: PixelFormat) -> np.ndarray:
     """The pixels that the `sample` stage would pick, as a small frame."""
     height, width = pixel_format.size(frame.shape)

@@ -1,6 +1,7 @@
 """`lite`. A GPU runs a frame as one graph. A CPU runs the same parts: the scene once, and the rest on tiles."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -50,6 +51,12 @@ class Lite(Pipeline[LiteSettings]):
     ) -> Tensor:
         frame = window[len(window) // 2]
         layout = stages.layout_of(pixel_format, frame.dtype)
+        if layout is None and pixel_format.name == "nv12":  # P010 is deep I420 with its chroma in another order.
+            i420 = replace(pixel_format, name="i420")
+            dark = frames.reordered(to_host(frame), pixel_format, i420)
+            bright = self.enhance_frames([dark], i420, settings, history)
+            result = frames.reordered(to_host(bright), i420, pixel_format)
+            return result if isinstance(frame, np.ndarray) else crop(result, frame)
         if layout is None:
             return super().enhance_frames(window, pixel_format, settings, history)
         try:
