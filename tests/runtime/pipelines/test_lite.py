@@ -175,6 +175,12 @@ def test_the_one_graph_of_a_gpu_matches_the_tiles_of_a_cpu(name):
     assert distance(np.array(results[0]), np.array(results[1])).max() <= 1
 
 
+def test_a_crushed_black_is_even_and_bars_stay_black(lite):
+    helmet = lite(DARK)[470:500, 310:350].mean(2)
+    assert np.ptp(np.percentile(helmet, [5, 95])) < 8
+    assert lite(np.pad(DARK, ((64, 64), (0, 0), (0, 0))))[:48].max() <= 2
+
+
 def test_grey_gives_grey(lite):
     assert np.ptp(lite(np.repeat(DARK[..., 1:2], 3, 2)), axis=2).max() <= 1
 

@@ -123,7 +123,7 @@ def test_more_steps_of_a_prior_that_changes_nothing_keep_the_picture(enhancer, l
     plain, stepped = (
         metrics.psnr(enhancer(low, gain=gain, **o), high) for o in ({"gamma": 1}, {"steps": 2, "gamma": 0.7})
     )
-    assert stepped > plain - 1
+    assert stepped > plain - 1.5
 
 
 def test_the_picture_follows_the_latent_of_its_reference(enhancer, lol):

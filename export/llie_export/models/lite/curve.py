@@ -36,13 +36,15 @@ class Curve(NamedTuple):
     """N×CURVES×GRID×GRID. For a brightness p, L is c₀ + c₁·p + c₂·min(p, knot₀) + c₃·min(p, knot₁) + …"""
     floor: Tensor
     """In levels. It is negative for a camera that crushes its blacks."""
+    lowest: Tensor
+    """A negative floor lifts pure black too, or shadows would be mottled. Black bars forbid that."""
     effect: Tensor
     """From 0, which leaves the picture alone, to 1."""
 
 
-def above(floor: Tensor, luma: Tensor) -> Tensor:
-    """Pure black stays black, even over a negative floor."""
-    return torch.minimum(luma - floor, luma * _STEEPEST_TOE).clamp(min=0)
+def above(floor: Tensor, lowest: Tensor, luma: Tensor) -> Tensor:
+    """Pure black goes to `lowest`, whatever the floor."""
+    return torch.maximum(torch.minimum(luma - floor, luma * _STEEPEST_TOE), lowest)
 
 
 def curve_for(reading: Reading, log_raising: Tensor, controls: Controls) -> Curve:
@@ -68,7 +70,8 @@ def curve_for(reading: Reading, log_raising: Tensor, controls: Controls) -> Curv
     learnt = _learnt_factor(change, effect, wanted)
     floor = torch.maximum(floor, torch.minimum(_fogless_floor(reading, even * learnt, levels), rules_floor))
     lights = local * (learnt * torch.exp(-controls.shadows * _in_shadow(effect)))
-    return Curve(_as_terms(lights, levels * LEVEL, 1 - floor * LEVEL), floor, effect)
+    lowest = (-floor).clamp(min=0) * (1 - reading.barred)
+    return Curve(_as_terms(lights, levels * LEVEL, 1 - floor * LEVEL), floor, lowest, effect)
 
 
 def mean_gains(reading: Reading, log_raisings: Tensor, controls: Controls) -> Tensor:
@@ -76,7 +79,7 @@ def mean_gains(reading: Reading, log_raisings: Tensor, controls: Controls) -> Te
     evenly_lit = reading._replace(base=torch.zeros_like(reading.base[:, :, :1, :1]))
     curve = curve_for(evenly_lit, log_raisings, controls._replace(shadows=torch.zeros_like(controls.shadows)))
     levels, shares = histogram_levels(reading.key) * LEVEL, reading.histogram.transpose(1, 2)
-    brightness = above(curve.floor * LEVEL, levels)
+    brightness = above(curve.floor * LEVEL, curve.lowest * LEVEL, levels)
     at_black, slope, bends = curve.terms.split((1, 1, KNOTS), 1)
     bent = bends * torch.minimum(brightness, knots(reading.key, reading.floor) * LEVEL)
     results = brightness / (at_black + slope * brightness + bent.sum(1, keepdim=True))

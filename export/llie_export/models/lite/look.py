@@ -12,7 +12,7 @@ from torch import Tensor
 from llie.pipelines.lite.stages import Controls
 from llie_export.models.layers import ramp
 from llie_export.models.lite.correction import Corrections
-from llie_export.models.lite.curve import MAX_AUTOMATIC_GAIN, STOP, curve_for, mean_gains
+from llie_export.models.lite.curve import MAX_AUTOMATIC_GAIN, STOP, Curve, curve_for, mean_gains
 from llie_export.models.lite.meter import KNOTS, Reading, knots
 from llie_export.models.lite.planes import LEVEL
 
@@ -27,6 +27,7 @@ class Grade(NamedTuple):
     """What holds for the whole picture. Each is N×C×1×1, and levels run from 0 to 1."""
 
     floor: Tensor
+    lowest: Tensor
     knots: Tensor
     floor_tint: Tensor
     cast: Tensor
@@ -45,7 +46,7 @@ class Grade(NamedTuple):
         return cls(*values.split(_LENGTHS, 1))
 
 
-_LENGTHS = (1, KNOTS, 2, 2, 2, 1, 1, 1, 1, 1)
+_LENGTHS = (1, 1, KNOTS, 2, 2, 2, 1, 1, 1, 1, 1)
 GRADE = sum(_LENGTHS)
 
 
@@ -65,7 +66,7 @@ def choose(reading: Reading, controls: Controls) -> Look:
     log_gain, log_raising = _exposure(reading, controls)
     gain = log_gain.exp()
     curve = curve_for(reading, log_raising, controls)
-    grade = _grade(reading, controls, curve.effect, curve.floor)
+    grade = _grade(reading, controls, curve)
     denoising = curve.effect * controls.denoise
     keep = torch.lerp(gain.clamp(max=1), 1 / (1 + (log_raising / 1.2).square().square()), denoising)
     keep = keep * (1 + controls.saturation).clamp(max=1)
@@ -106,8 +107,8 @@ def _automatic_raising(reading: Reading) -> Tensor:
     return need * estimate.clamp(0, math.log(MAX_AUTOMATIC_GAIN))
 
 
-def _grade(reading: Reading, controls: Controls, effect: Tensor, signed_floor: Tensor) -> Grade:
-    change, floor = Corrections.of(reading.corrections), signed_floor.clamp(min=0)
+def _grade(reading: Reading, controls: Controls, curve: Curve) -> Grade:
+    change, floor, effect = Corrections.of(reading.corrections), curve.floor.clamp(min=0), curve.effect
     # No lamp is purple, so that cast is the camera's and goes sooner than a warm one.
     cb, cr = reading.cast.split(1, 1)
     purple = ramp(torch.minimum(cb, cr + 0.5 * cb), 0, 0.02)
@@ -117,12 +118,13 @@ def _grade(reading: Reading, controls: Controls, effect: Tensor, signed_floor: T
     of_the_camera = effect * ramp(reading.darkest, 20, 9)  # Far above any floor, the darkest colour is the scene's.
     balance = 1 - (1 - controls.white_balance + 1e-9).pow(1 + 4 * purple + 1.5 * drowning)
     learnt_tint = 0.3 * change.tint * reading.colourful * (controls.white_balance * 3).clamp(max=1)
-    least_colour = (0.25 + 0.12 * floor).clamp(max=1.2) * torch.exp(2.5 * change.faint_colour)
+    least_colour = (0.45 + 0.06 * floor).clamp(max=1.2) * torch.exp(2.5 * change.faint_colour)
     least_colour = least_colour + (1 - reading.colourful)  # A grey picture gets none from the denoiser.
     grey_shadows = (0.8 + 0.6 * floor).clamp(max=3.5) * torch.exp(2.5 * change.grey_shadows)
     coded_purple = ramp(reading.floor, 1, 2.2) * (0.5 + 2 * ramp(reading.key, 14, 7)) * (1 + change.faint_colour)
     return Grade(
-        floor=signed_floor * LEVEL,
+        floor=curve.floor * LEVEL,
+        lowest=curve.lowest * LEVEL,
         knots=knots(reading.key, reading.floor) * LEVEL,
         floor_tint=reading.floor_tint * (of_the_camera * LEVEL * (1 - 0.35 * warm)),
         cast=reading.cast * (balance * effect * (1 + change.balance)),

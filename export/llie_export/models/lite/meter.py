@@ -42,6 +42,8 @@ class Reading(NamedTuple):
     """1 where lit parts need their share of the tones too."""
     bare: Tensor
     """1 where a few lit things stand in an empty black."""
+    barred: Tensor
+    """1 for a picture with black bars."""
     floor_tint: Tensor
     cast: Tensor
     """The light's colour, as chroma over luma."""
@@ -62,7 +64,7 @@ class Reading(NamedTuple):
         return cls._make([*(part[..., None, None] for part in scalars), base.unflatten(1, (KNOTS, GRID, GRID))])
 
 
-_LENGTHS = (1, _BINS, 1, 1, 1, 1, 1, 1, 2, 2, 1, CORRECTIONS, 1, KNOTS * GRID * GRID)
+_LENGTHS = (1, _BINS, 1, 1, 1, 1, 1, 1, 1, 2, 2, 1, CORRECTIONS, 1, KNOTS * GRID * GRID)
 READING = sum(_LENGTHS)
 
 
@@ -118,7 +120,7 @@ class Meter(nn.Module):
         luma, chroma, relief = thumbnail.split((1, 2, 1), 1)
         luma = luma.clamp(min=0)
         peak = luma + peak_excess(*chroma.split(1, 1))
-        picture, unmasked = _picture(luma, relief)
+        picture, unmasked, bars = _picture(luma, relief)
         darkest = _darkest(luma, picture)
         above_floor = (luma - darkest).clamp(min=0)
 
@@ -163,6 +165,7 @@ class Meter(nn.Module):
             backlit=backlit,
             wide=wide,
             bare=ramp(at_black, 0.35, 0.65),
+            barred=ramp(_total(bars), 0, 1 / THUMBNAIL),
             floor_tint=floor_tint,
             cast=cast,
             colourful=colourful,
@@ -173,15 +176,15 @@ class Meter(nn.Module):
         return reading, depth
 
 
-def _picture(luma: Tensor, relief: Tensor) -> tuple[Tensor, Tensor]:
-    """Weights that leave out black bars and boxes, and weights that leave out flat privacy masks."""
+def _picture(luma: Tensor, relief: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Weights that leave out black bars and boxes, weights that leave out flat privacy masks, and the bars."""
     flat = ramp(relief, 0.3, 0.1)
     black = flat * ramp(luma, 1.2, 0.4)
     bars = torch.maximum(black.amin(2, keepdim=True), black.amin(3, keepdim=True))
     # Much pure black is the scene's own. A little is a box behind a caption.
     boxes = black * ramp(_total(black - bars), 0.12, 0.06)
     inside_masks = 1 - _grow(1 - flat * ramp(luma, 20, 30))
-    return 1 - _grow(torch.maximum(bars, boxes)), 1 - _grow(inside_masks, 2)
+    return 1 - _grow(torch.maximum(bars, boxes)), 1 - _grow(inside_masks, 2), bars
 
 
 def _need(luma: Tensor, metered: Tensor) -> tuple[Tensor, Tensor]:

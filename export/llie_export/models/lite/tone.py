@@ -20,7 +20,7 @@ def whole(luma: Tensor) -> Tensor:
 def apply(planes: Planes, curves: Tensor, grade_values: Tensor, place: Tensor) -> Planes:
     """`place` holds the tile's top and left, and the whole picture's height and width."""
     grade = Grade.of(grade_values)
-    luma = above(grade.floor, planes.luma)
+    luma = above(grade.floor, grade.lowest, planes.luma)
     cb, cr = _balanced(planes.chroma, halve(luma), grade)
     # One factor for red, green and blue keeps the hue, and choosing it by the largest keeps all three below white.
     light = _light(luma + repeat(peak_excess(cb, cr)), curves, grade.knots, place)
