@@ -136,8 +136,10 @@ class Meter(nn.Module):
         metered = _shares((picture + 1e-3) * weights)
         need, backlit = _need(luma, metered)
         well_lit = ramp(_total(metered * ramp(peak, 70, 110)), 0.04, 0.12)
-        at_black = _total(_shares(subject) * ramp(above_floor / (key - darkest + 1), 0.16, 0.08))
-        far_above_key = ramp(_total(_shares(subject) * ramp(above_floor / (key - darkest + 1), 1.8, 3)), 0.05, 0.25)
+        of_subject = _shares(subject)
+        over_key = above_floor / (key - darkest + 1)
+        at_black = _total(of_subject * ramp(over_key, 0.16, 0.08))
+        far_above_key = ramp(_total(of_subject * ramp(over_key, 1.8, 3)), 0.05, 0.25)
         wide = torch.maximum(well_lit, far_above_key)
 
         floor_tint = _total(_shares((picture + 1e-3) * torch.exp(-above_floor)) * chroma)
@@ -225,10 +227,12 @@ def _histogram(luma: Tensor, peak: Tensor, key: Tensor, weights: Tensor) -> Tens
 
 def _facts(histogram: Tensor, key: Tensor, darkest: Tensor, cast: Tensor, floor_tint: Tensor) -> Tensor:
     """What the network is told of the dark part of the picture, each about as large as 1."""
-    up_to_thrice_the_key = histogram[:, :12]
+    bins = _KEY_BIN + 4
+    up_to_thrice_the_key = histogram[:, :bins]
     shares = up_to_thrice_the_key / (up_to_thrice_the_key.sum(1, keepdim=True) + 1e-6)
-    running = torch.ones(11, 12, device=key.device).tril() @ shares.flatten(2)
-    spread = torch.log((running[..., None] + 0.02) / (1.02 - running[..., None]))
+    running_sum = torch.ones(bins - 1, bins, device=key.device).tril()
+    darker = (running_sum @ shares.flatten(2))[..., None]
+    spread = torch.log((darker + 0.02) / (1.02 - darker))
     levels = [2 * torch.log(key + 1) - 5, torch.log(darkest + 0.3), torch.log(darkest / key + 0.03) + 2]
     return torch.cat([0.5 * spread, *levels, 5 * cast, 2 * floor_tint.clamp(-2, 2)], 1)
 

@@ -48,7 +48,8 @@ class Steady(nn.Module):
 
     def forward(self, reading: Tensor, cells: Tensor, elapsed: Tensor, state: Tensor) -> tuple[Tensor, ...]:
         seen, lately, last_cells, mean_cells, mean_reading = state.split(_LENGTHS, 1)
-        change = _quantile(_sorted((cells - last_cells).abs()), MOST[1])
+        step = cells - last_cells
+        change = _quantile(_sorted(step.abs()), MOST[1])
         # Motion moves the levels about, and so leaves them much the same once they are sorted.
         of_levels = _quantile(_sorted((_sorted(cells) - _sorted(last_cells)).abs()), MOST[1])
         # A stream may start in motion, so its first change has nothing to be sudden against.
@@ -61,7 +62,7 @@ class Steady(nn.Module):
         drift = _sorted(cells - mean_cells)
         fade = torch.maximum(_quantile(drift, MOST[0]), -_quantile(drift, MOST[1])).clamp(min=LAG)
         memory = torch.minimum(torch.exp(elapsed * (-1 / TIME_CONSTANT)), LAG / fade) * continuing
-        panning, fast = _motion(_sorted(cells - last_cells), drift)
+        panning, fast = _motion(_sorted(step), drift)
         mean_cells = cells + memory * (mean_cells - cells)
         mean_reading = reading + memory * (mean_reading - reading)
 
